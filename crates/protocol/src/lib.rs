@@ -1,0 +1,20 @@
+//! What travels between a freshq broker and its clients, and the limits on it.
+
+mod admin;
+pub mod limits;
+mod messages;
+mod options;
+mod promise;
+mod time;
+
+pub use admin::*;
+pub use messages::*;
+pub use options::QueueOptions;
+pub use promise::*;
+pub use time::Time;
+
+/// The partition of a message that names none.
+pub const DEFAULT_PARTITION: &str = "Default";
+
+/// The group of a consumer that names none.
+pub const QUEUE_MODE: &str = "__QUEUE_MODE__";

@@ -1,0 +1,84 @@
+//! Every limit on a request, and the checks that name what broke one.
+
+pub const BODY_BYTES: usize = 64 << 20;
+/// Items in a push, acks in a batch, or both in a transaction.
+pub const ITEMS: usize = 100_000;
+/// Arrays and objects inside one another in a payload.
+pub const NESTING: usize = 128;
+/// Characters in the name of a queue, partition, group, namespace or task.
+pub const NAME_CHARS: usize = 255;
+pub const TRANSACTION_ID_BYTES: usize = 65_535;
+/// Messages in one pop, and rows in one page of a listing.
+pub const BATCH: usize = 10_000;
+pub const WAIT_MILLIS: u64 = 300_000;
+pub const LEASE_SECONDS: u32 = 7 * 24 * 3600;
+/// Longer error texts are cut.
+pub const ERROR_BYTES: usize = 16 << 10;
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    if name.is_empty() {
+        return Err("must not be empty".to_owned());
+    }
+    if name.len() > NAME_CHARS && name.chars().count() > NAME_CHARS {
+        return Err(format!("is longer than the limit of {NAME_CHARS} characters"));
+    }
+    check_printable(name)
+}
+
+pub fn check_transaction_id(id: &str) -> Result<(), String> {
+    if id.len() > TRANSACTION_ID_BYTES {
+        return Err(format!("is longer than the limit of {TRANSACTION_ID_BYTES} bytes"));
+    }
+    check_printable(id)
+}
+
+fn check_printable(text: &str) -> Result<(), String> {
+    // No early exit, so that the loop vectorises.
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ')) {
+        return Err("must not hold a control character".to_owned());
+    }
+    Ok(())
+}
+
+/// `json` must be valid JSON.
+pub fn check_nesting(json: &str) -> Result<(), String> {
+    let opens = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>());
+    if json.len() <= 2 * NESTING || json.as_bytes().chunks(128).map(opens).sum::<usize>() <= NESTING {
+        return Ok(());
+    }
+    let (mut depth, mut in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match (in_string, byte) {
+            (true, b'\\') => drop(bytes.next()),
+            (_, b'"') => in_string = !in_string,
+            (false, b'[' | b'{') if depth == NESTING => {
+                return Err(format!("is nested deeper than the limit of {NESTING} levels"));
+            }
+            (false, b'[' | b'{') => depth += 1,
+            (false, b']' | b'}') => depth -= 1,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_counts_depth_and_not_brackets() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(check_nesting(&nested(NESTING)).is_ok());
+        assert!(check_nesting(&nested(NESTING + 1)).is_err());
+        assert!(check_nesting(&format!("[{}[]]", "{},".repeat(1000))).is_ok());
+        assert!(check_nesting(&format!(r#""\"{}""#, "[".repeat(1000))).is_ok());
+    }
+
+    #[test]
+    fn names_are_limited_in_characters() {
+        assert!(check_name(&"队".repeat(255)).is_ok());
+        assert!(check_name(&"a".repeat(256)).is_err());
+        assert!(check_name("a\nb").is_err());
+    }
+}

@@ -1,0 +1,2 @@
+#[derive(Debug)]
+pub struct Costs;

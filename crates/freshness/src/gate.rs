@@ -1,4 +1,5 @@
 use freshq_protocol::Promise;
+use serde::{Deserialize, Serialize};
 
 use crate::Observation;
 
@@ -6,7 +7,7 @@ use crate::Observation;
 const DEPTH_CAP: f64 = 10_000.0;
 
 /// A token bucket for a queue's producers, which holds its backlog to what can start within 0.8 of the promise.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     /// The backlog that may stand.
     pub burst: f64,

@@ -1,5 +1,10 @@
 //! Every limit on a request, and the checks that name what broke one.
 
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+
 pub const BODY_BYTES: usize = 64 << 20;
 /// Items in a push, acks in a batch, or both in a transaction.
 pub const ITEMS: usize = 100_000;
@@ -60,6 +65,30 @@ pub fn check_nesting(json: &str) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Reads an array of at most [`ITEMS`], and stops at the first one too many.
+pub fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    struct Items<T>(PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an array")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Vec<T>, A::Error> {
+            let mut items = Vec::new();
+            while let Some(item) = array.next_element()? {
+                if items.len() == ITEMS {
+                    return Err(de::Error::custom(format!("has more than the limit of {ITEMS} items")));
+                }
+                items.push(item);
+            }
+            Ok(items)
+        }
+    }
+    deserializer.deserialize_seq(Items(PhantomData))
 }
 
 #[cfg(test)]

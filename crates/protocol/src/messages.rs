@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 
-use crate::Time;
+use crate::{Time, limits};
 
 /// A JSON string, borrowed from the request unless it holds an escape.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +37,7 @@ impl From<String> for Text<'_> {
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PushRequest<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "limits::items")]
     pub items: Vec<PushItem<'a>>,
 }
 
@@ -202,6 +202,7 @@ pub struct Ack<'a> {
 pub struct AckBatch<'a> {
     #[serde(borrow)]
     pub consumer_group: Option<Text<'a>>,
+    #[serde(deserialize_with = "limits::items")]
     pub acknowledgments: Vec<Ack<'a>>,
 }
 

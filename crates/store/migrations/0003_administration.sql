@@ -85,7 +85,7 @@ end $$;
 -- Returns where to go on, or nulls at the end. Heads are locked last, and only for the commit.
 create function freshq.expire(
     queue_id int4, any_before timestamptz, consumed_before timestamptz, dedup_window interval,
-    inout after_since timestamptz, inout after_partition int8, out deleted int8
+    inout after_since timestamptz, inout after_partition int8
 ) language plpgsql as $$
 declare
     ids int8[];
@@ -93,7 +93,6 @@ declare
     sinces timestamptz[];
     places int8[];
 begin
-    deleted := 0;
     if not freshq.my_turn('retention') then
         select null, null into after_since, after_partition;
         return;
@@ -127,9 +126,8 @@ begin
         select queue_id, -sum(count), -count(*), -sum(bytes) from gone having count(*) > 0
     )
     select array_agg(partition) filter (where upto > low), array_agg(upto) filter (where upto > low),
-        array_agg(since order by since desc, partition desc), array_agg(partition order by since desc, partition desc),
-        (select count(*) from gone)
-    into ids, cuts, sinces, places, deleted from cut;
+        array_agg(since order by since desc, partition desc), array_agg(partition order by since desc, partition desc)
+    into ids, cuts, sinces, places from cut;
     after_since := sinces[1];
     after_partition := places[1];
     if ids is null then return; end if;

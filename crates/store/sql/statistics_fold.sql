@@ -7,4 +7,3 @@ where queue in (select id from freshq.queues) group by queue
 on conflict (queue) do update set
     messages = t.messages + excluded.messages, segments = t.segments + excluded.segments,
     bytes = t.bytes + excluded.bytes, partitions = t.partitions + excluded.partitions
-returning queue

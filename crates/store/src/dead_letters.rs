@@ -49,6 +49,7 @@ pub struct DeadLetterFilter<'a> {
     pub partition_name: Option<&'a str>,
     pub hash: Option<Hash>,
     pub id: Option<i64>,
+    pub up_to_id: Option<i64>,
     pub from: Option<Time>,
     pub to: Option<Time>,
 }
@@ -97,10 +98,11 @@ impl Store {
     }
 
     async fn matching(&self, sql: &str, filter: &DeadLetterFilter<'_>) -> Result<Vec<Row>> {
-        let DeadLetterFilter { tenant, queue, group, partition, partition_name, hash, id, from, to } = filter;
+        let DeadLetterFilter { tenant, queue, group, partition, partition_name, hash, id, up_to_id, from, to } = filter;
         let (hash, from, to) =
             (hash.as_ref().map(|hash| &hash[..]), from.map(SystemTime::from), to.map(SystemTime::from));
-        let params: [&dyn Param; _] = [tenant, queue, group, partition, &hash, id, &from, &to, partition_name];
+        let params: [&dyn Param; _] =
+            [tenant, queue, group, partition, &hash, id, &from, &to, partition_name, up_to_id];
         self.query_long(sql, &params).await
     }
 }

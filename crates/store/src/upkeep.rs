@@ -30,13 +30,13 @@ pub struct Alert {
 }
 
 impl Store {
-    /// Returns how many segments it deleted, and where to go on unless it reached the end.
-    pub async fn expire(&self, queue: QueueId, expiry: Expiry, after: Sweep) -> Result<(i64, Option<Sweep>)> {
+    /// Returns where to go on, unless it reached the end.
+    pub async fn expire(&self, queue: QueueId, expiry: Expiry, after: Sweep) -> Result<Option<Sweep>> {
         let [any, consumed, since] = [expiry.any_before, expiry.consumed_before, after.0].map(SystemTime::from);
         let window = f64::from(expiry.dedup_window_seconds);
         let sql = "select * from freshq.expire($1, $2, $3, make_interval(secs => $4), $5, $6)";
         let row = &self.query(sql, &[&queue, &any, &consumed, &window, &since, &after.1]).await?[0];
-        Ok((row.get(2), row.get::<_, Option<SystemTime>>(0).map(|since| Sweep(since.into(), row.get(1)))))
+        Ok(row.get::<_, Option<SystemTime>>(0).map(|since| Sweep(since.into(), row.get(1))))
     }
 
     /// True if it removed any, as for the next two.
@@ -59,9 +59,16 @@ impl Store {
         Ok(self.query(sql, &[&keep.as_secs_f64(), &after]).await?[0].get(0))
     }
 
-    /// Adds recent commits to the queues' totals, and returns the queues that changed.
-    pub async fn fold_statistics(&self) -> Result<Vec<QueueId>> {
-        Ok(self.query(include_str!("../sql/statistics_fold.sql"), &[]).await?.iter().map(|row| row.get(0)).collect())
+    /// Adds recent commits to the queues' totals.
+    pub async fn fold_statistics(&self) -> Result<()> {
+        self.query(include_str!("../sql/statistics_fold.sql"), &[]).await.map(drop)
+    }
+
+    /// The queues whose size is not that of their last row in the history.
+    pub async fn queues_changed_since_history(&self) -> Result<Vec<QueueId>> {
+        let sql = "select t.queue from freshq.totals t where t.bytes <> coalesce((
+            select h.retained_bytes from freshq.history h where h.queue = t.queue order by h.at desc limit 1), 0)";
+        Ok(self.query(sql, &[]).await?.iter().map(|row| row.get(0)).collect())
     }
 
     /// Stores each queue's samples, at most once a `period`, and deletes those older than `keep`.

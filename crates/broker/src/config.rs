@@ -1,0 +1,236 @@
+//! Every setting of a broker, as the config file spells it.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use freshq_admission::Settings;
+use jsonwebtoken::Algorithm;
+use serde::Deserialize;
+use uuid::Uuid;
+
+/// The settings of a broker. It has no `Debug`, since it holds secrets.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    pub database_url: Option<String>,
+    /// Where to LISTEN if `database_url` leads to a pooler, or `off`.
+    pub wakeup_url: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    pub listen: SocketAddr,
+    pub allow_unauthenticated: bool,
+    pub pool_size: usize,
+    pub dedup_cache_mb: usize,
+    pub ack_registry_mb: usize,
+    pub segment_cache_mb: usize,
+    pub alert_webhook: Option<String>,
+    /// Honours `x-queen-tenant` without authentication.
+    pub tenants: bool,
+    pub auth: Option<AuthConfig>,
+    pub(crate) default_subscription_mode: StartMode,
+    pub(crate) http: HttpConfig,
+    pub(crate) upkeep: UpkeepConfig,
+    pub(crate) limits: Vec<Limit>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            database_url: None,
+            wakeup_url: None,
+            data_dir: None,
+            listen: ([127, 0, 0, 1], 6632).into(),
+            allow_unauthenticated: false,
+            pool_size: 10,
+            dedup_cache_mb: 512,
+            ack_registry_mb: 64,
+            segment_cache_mb: 64,
+            alert_webhook: None,
+            tenants: false,
+            auth: None,
+            default_subscription_mode: StartMode::New,
+            http: HttpConfig::default(),
+            upkeep: UpkeepConfig::default(),
+            limits: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// The error names the setting at fault.
+    pub fn check(&self) -> Result<()> {
+        ensure!((2..=1000).contains(&self.pool_size), "pool_size must be from 2 to 1000");
+        ensure!(
+            self.listen.ip().is_loopback() || self.auth.is_some() || self.allow_unauthenticated,
+            "listen: {} is open to other machines, so set up [auth] or pass --allow-unauthenticated",
+            self.listen
+        );
+        ensure!(
+            self.database_url.is_none() || self.data_dir.is_none(),
+            "data_dir is for the private PostgreSQL, so it cannot be set with database_url"
+        );
+        for (name, megabytes) in [
+            ("dedup_cache_mb", self.dedup_cache_mb),
+            ("ack_registry_mb", self.ack_registry_mb),
+            ("segment_cache_mb", self.segment_cache_mb),
+        ] {
+            ensure!(megabytes <= 1 << 20, "{name} must be at most 1048576");
+        }
+        if let Some(url) = &self.alert_webhook {
+            let is_http = reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+            ensure!(is_http, "alert_webhook must be an http or https URL");
+        }
+        self.http.check()?;
+        self.upkeep.check()?;
+        for (index, limit) in self.limits.iter().enumerate() {
+            limit.settings().check().map_err(|error| anyhow!("limits[{index}].{error}"))?;
+            let repeated = self.limits[..index].iter().any(|l| (l.tenant, &l.queue) == (limit.tenant, &limit.queue));
+            ensure!(!repeated, "limits[{index}] has the same tenant and queue as an earlier limit");
+        }
+        crate::auth::Verifier::new(self).map(drop)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum StartMode {
+    New,
+    All,
+}
+
+/// How tokens are checked. It needs one of `secret`, `key_file` and `jwks_url`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct AuthConfig {
+    /// HS256 by default; with `jwks_url`, RS256.
+    pub(crate) algorithm: Option<Algorithm>,
+    pub secret: Option<String>,
+    /// The secret for HMAC, and else a public key in PEM.
+    pub(crate) key_file: Option<PathBuf>,
+    pub(crate) jwks_url: Option<String>,
+    pub(crate) issuer: Option<String>,
+    pub(crate) audience: Option<String>,
+    /// `tenant` by default.
+    pub(crate) tenant_claim: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct HttpConfig {
+    pub(crate) max_connections: usize,
+    pub(crate) max_parked_pops: usize,
+    /// For the bodies of pushes, and as much again for all others.
+    pub(crate) buffer_mb: usize,
+    /// For a request's head, which also ends an idle connection, and again for its body.
+    #[serde(with = "humantime_serde")]
+    pub(crate) read_timeout: Duration,
+}
+
+impl Default for HttpConfig {
+    fn default() -> Self {
+        Self { max_connections: 20_000, max_parked_pops: 15_000, buffer_mb: 128, read_timeout: Duration::from_secs(60) }
+    }
+}
+
+impl HttpConfig {
+    fn check(&self) -> Result<()> {
+        ensure!((1..=1_000_000).contains(&self.max_connections), "http.max_connections must be from 1 to a million");
+        ensure!(self.max_parked_pops <= 1_000_000, "http.max_parked_pops must be at most a million");
+        ensure!((64..=65_536).contains(&self.buffer_mb), "http.buffer_mb must be from 64, the largest body, to 65536");
+        check_period("http.read_timeout", self.read_timeout)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct UpkeepConfig {
+    #[serde(with = "humantime_serde")]
+    pub(crate) retention_every: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) statistics_every: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) history_every: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) history_kept: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) dedup_purge_every: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) idle_partitions_every: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) idle_partitions_kept: Duration,
+    /// The `rates` and `sizes` lines.
+    #[serde(with = "humantime_serde")]
+    pub(crate) log_every: Duration,
+}
+
+impl Default for UpkeepConfig {
+    fn default() -> Self {
+        Self {
+            retention_every: Duration::from_secs(5),
+            statistics_every: Duration::from_secs(10),
+            history_every: Duration::from_secs(60),
+            history_kept: Duration::from_hours(7 * 24),
+            dedup_purge_every: Duration::from_secs(10),
+            idle_partitions_every: Duration::from_secs(60),
+            idle_partitions_kept: Duration::from_hours(30 * 24),
+            log_every: Duration::from_secs(10),
+        }
+    }
+}
+
+impl UpkeepConfig {
+    fn check(&self) -> Result<()> {
+        check_period("upkeep.retention_every", self.retention_every)?;
+        check_period("upkeep.statistics_every", self.statistics_every)?;
+        check_period("upkeep.history_every", self.history_every)?;
+        check_period("upkeep.history_kept", self.history_kept)?;
+        check_period("upkeep.dedup_purge_every", self.dedup_purge_every)?;
+        check_period("upkeep.idle_partitions_every", self.idle_partitions_every)?;
+        check_period("upkeep.idle_partitions_kept", self.idle_partitions_kept)?;
+        check_period("upkeep.log_every", self.log_every)
+    }
+}
+
+fn check_period(name: &str, period: Duration) -> Result<()> {
+    let allowed = Duration::from_millis(10)..=Duration::from_hours(10 * 366 * 24);
+    ensure!(allowed.contains(&period), "{name} must be from 10 ms to 10 years");
+    Ok(())
+}
+
+/// A rate limit on pushed messages.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limit {
+    /// Left out, each tenant has this limit to itself.
+    pub(crate) tenant: Option<Uuid>,
+    /// Left out, the tenant's queues share the limit. With `*`, each has it to itself.
+    pub(crate) queue: Option<String>,
+    refill_per_second: f64,
+    max_tokens: Option<u64>,
+    ring_capacity: Option<usize>,
+    #[serde(default, with = "humantime_serde")]
+    max_wait: Option<Duration>,
+    failure_threshold: Option<f64>,
+    #[serde(default, with = "humantime_serde")]
+    recovery_timeout: Option<Duration>,
+    half_open_probes: Option<u16>,
+}
+
+impl Limit {
+    pub(crate) fn settings(&self) -> Settings {
+        let library = Settings::default();
+        Settings {
+            refill_per_second: self.refill_per_second,
+            max_tokens: self.max_tokens.unwrap_or(((2.0 * self.refill_per_second) as u64).clamp(1, 1_000_000_000)),
+            ring_capacity: self.ring_capacity.unwrap_or(library.ring_capacity),
+            max_wait: self.max_wait.unwrap_or(Duration::from_secs(1)),
+            failure_threshold: self.failure_threshold.unwrap_or(library.failure_threshold),
+            // A breaker that stayed open for long would leave healthy workers idle.
+            recovery_timeout: self.recovery_timeout.unwrap_or(Duration::from_millis(500)),
+            half_open_probes: self.half_open_probes.unwrap_or(library.half_open_probes),
+        }
+    }
+}

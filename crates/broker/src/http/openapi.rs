@@ -1,0 +1,82 @@
+//! `/openapi.json`, made from the route table.
+
+use freshq_protocol::{ErrorReply, QueueOptions};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::{Value, json};
+
+use super::call::Call;
+use super::reply::{Reply, ok};
+use super::routes::{ROUTES, Route};
+use crate::error::Result;
+
+/// The options may also stand at the top level.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes a body that is read field by field")]
+pub(super) struct ConfigureRequest {
+    queue: String,
+    namespace: Option<String>,
+    task: Option<String>,
+    options: Option<QueueOptions>,
+}
+
+pub(super) async fn document(_: Call) -> Result<Reply> {
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    let (mut shapes, mut paths) = (settings.into_generator(), json!({}));
+    for route in ROUTES.iter() {
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut shapes);
+    }
+    ok(json!({
+        "openapi": "3.1.0",
+        "info": {"title": "freshq", "version": env!("CARGO_PKG_VERSION")},
+        "paths": paths,
+        "components": {
+            "schemas": shapes.take_definitions(true),
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}},
+        },
+    }))
+}
+
+fn operation(route: &Route, shapes: &mut SchemaGenerator) -> Value {
+    let as_json = |schema| json!({"application/json": {"schema": schema}});
+    let in_path = |(_, name): (usize, &str)| {
+        let schema = match name {
+            "partitionId" | "leaseId" => json!({"type": "string", "format": "uuid"}),
+            _ => json!({"type": "string", "minLength": 1}),
+        };
+        json!({"name": name, "in": "path", "required": true, "schema": schema})
+    };
+    let mut parameters: Vec<_> = route.parameters().map(in_path).collect();
+    let query = route.query.map(|shape| shape(shapes).to_value()).unwrap_or_default();
+    for (name, schema) in query["properties"].as_object().into_iter().flatten() {
+        // A parameter is left out, and never null.
+        let mut schema = schema.get("anyOf").map_or(schema, |choices| &choices[0]).clone();
+        if let Some(kind) = schema["type"].get(0).cloned() {
+            schema["type"] = kind;
+        }
+        parameters.push(json!({"name": name, "in": "query", "schema": schema}));
+    }
+
+    let refusal =
+        if route.path == "/health" { shapes.subschema_for::<Value>() } else { shapes.subschema_for::<ErrorReply>() };
+    let content = route.reply.map_or_else(|| json!({"*/*": {}}), |shape| as_json(shape(shapes)));
+    let success = if route.path.ends_with("/push") { "201" } else { "200" };
+    let mut responses = json!({
+        success: {"description": "Done, and committed", "content": content},
+        "4XX": {"description": "Refused; nothing was applied", "content": as_json(refusal.clone())},
+        "503": {"description": "The database is away, and the outcome is unknown", "content": as_json(refusal)},
+    });
+    if route.path.starts_with("/api/v1/pop") {
+        responses["204"] = json!({"description": "Nothing to deliver"});
+    }
+    let mut operation = json!({"summary": route.summary, "parameters": parameters, "responses": responses});
+    if let Some(role) = route.role {
+        operation["description"] = format!("With authentication on, this needs the role `{}`.", role.name()).into();
+        operation["security"] = json!([{"token": []}, {}]);
+    }
+    if let Some(shape) = route.body {
+        operation["requestBody"] = json!({"content": as_json(shape(shapes))});
+    }
+    operation
+}

@@ -19,6 +19,8 @@ const STATEMENT_WEIGHT: usize = 4 << 20;
 const FIXED_WEIGHT: f64 = 100_000.0;
 /// The weight of changing or finding one row.
 pub(crate) const ROW_WEIGHT: usize = 1000;
+/// How much the shortest round trip grows with each one that is longer.
+const FORGETFULNESS: Duration = Duration::from_micros(20);
 const IN_FLIGHT_MAX: usize = 4;
 
 pub(crate) trait Job: Send + Sized + 'static {
@@ -33,6 +35,11 @@ pub(crate) trait Job: Send + Sized + 'static {
         std::iter::empty()
     }
 
+    /// It goes in the next statement, whatever waits before it.
+    fn is_urgent(&self) -> bool {
+        false
+    }
+
     /// Gives one reply for each job.
     fn run(world: &Arc<World>, jobs: Vec<Self>) -> impl Future<Output = Result<Vec<Self::Reply>>> + Send;
 }
@@ -41,6 +48,11 @@ pub(crate) struct Lane<J: Job>(Mutex<State<J>>);
 
 struct State<J: Job> {
     waiting: VecDeque<Waiting<J>>,
+    urgent: VecDeque<Waiting<J>>,
+    /// Of the jobs in both lines.
+    weight: usize,
+    /// About the shortest round trip of late.
+    quickest: Duration,
     keys_in_flight: HashSet<u64>,
     in_flight: usize,
     limiter: Vegas,
@@ -48,14 +60,22 @@ struct State<J: Job> {
 
 struct Waiting<J: Job> {
     job: J,
+    weight: usize,
     reply: oneshot::Sender<Result<J::Reply>>,
     since: Instant,
 }
 
 impl<J: Job> Default for Lane<J> {
     fn default() -> Self {
-        let limiter = Vegas::new(IN_FLIGHT_MAX);
-        Self(Mutex::new(State { waiting: VecDeque::new(), keys_in_flight: HashSet::default(), in_flight: 0, limiter }))
+        Self(Mutex::new(State {
+            waiting: VecDeque::new(),
+            urgent: VecDeque::new(),
+            weight: 0,
+            quickest: Duration::ZERO,
+            keys_in_flight: HashSet::default(),
+            in_flight: 0,
+            limiter: Vegas::new(tune("FQ_MAX", IN_FLIGHT_MAX)),
+        }))
     }
 }
 
@@ -70,10 +90,31 @@ impl<J: Job> Lane<J> {
     }
 }
 
+fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+static WORTH: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_WORTH", 200_000));
+static SLOW: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_SLOW", 1500));
+static FORCE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_FORCE", 0));
+static SLOWWORTH: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_SLOWWORTH", 0));
+static YIELD: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_YIELD", 0));
+static GATHER: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_GATHER", 0));
+
 impl<J: Job> State<J> {
+    /// Whether a statement may start beside `others`. It costs the database as much as a hundred rows do,
+    /// which pays only if it is well filled, or if the others mostly wait for the disk or the network.
+    fn may_start(&self, others: usize) -> bool {
+        let pays = self.weight >= *WORTH || (self.quickest.as_micros() as usize > *SLOW && self.weight >= *SLOWWORTH);
+        others == 0 || (others < self.limiter.limit().max(*FORCE) && pays)
+    }
+
     /// The next statement's jobs. One that must wait for a key also keeps later ones off its other keys.
     fn take(&mut self) -> (Vec<Waiting<J>>, usize) {
         let (mut taken, mut held, mut weight) = (Vec::new(), Vec::new(), 0);
+        while let Some(next) = self.urgent.pop_front_if(|_| weight < STATEMENT_WEIGHT / 2) {
+            weight += next.weight;
+            taken.push(next);
+        }
         let mut blocked = HashSet::default();
         while let Some(next) = self.waiting.pop_front_if(|_| weight < STATEMENT_WEIGHT) {
             let is_busy = |key| self.keys_in_flight.contains(&key) || blocked.contains(&key);
@@ -81,11 +122,12 @@ impl<J: Job> State<J> {
                 blocked.extend(next.job.keys());
                 held.push(next);
             } else {
-                weight += next.job.weight();
+                weight += next.weight;
                 taken.push(next);
             }
         }
         held.into_iter().rev().for_each(|job| self.waiting.push_front(job));
+        self.weight -= weight;
         (taken, weight)
     }
 }
@@ -96,8 +138,11 @@ impl World {
         let (reply, replied) = oneshot::channel();
         let has_room = {
             let mut state = J::lane(self).0.lock();
-            state.waiting.push_back(Waiting { job, reply, since: Instant::now() });
-            let has_room = state.in_flight < state.limiter.limit();
+            let weight = job.weight();
+            state.weight += weight;
+            let line = if job.is_urgent() { &mut state.urgent } else { &mut state.waiting };
+            line.push_back(Waiting { job, weight, reply, since: Instant::now() });
+            let has_room = state.may_start(state.in_flight);
             state.in_flight += usize::from(has_room);
             has_room
         };
@@ -112,9 +157,19 @@ impl World {
 async fn drive<J: Job>(world: Arc<World>) {
     let lane = J::lane(&world);
     loop {
+        for _ in 0..*YIELD {
+            tokio::task::yield_now().await;
+        }
+        for _ in 0..*GATHER {
+            let before = lane.0.lock().weight;
+            tokio::task::yield_now().await;
+            if lane.0.lock().weight == before {
+                break;
+            }
+        }
         let (taken, weight, keys) = {
             let mut state = lane.0.lock();
-            let (taken, weight) = if state.in_flight > state.limiter.limit() { (Vec::new(), 0) } else { state.take() };
+            let (taken, weight) = if state.may_start(state.in_flight - 1) { state.take() } else { (Vec::new(), 0) };
             if taken.is_empty() {
                 state.in_flight -= 1;
                 return;
@@ -129,7 +184,8 @@ async fn drive<J: Job>(world: Arc<World>) {
         {
             let mut state = lane.0.lock();
             keys.iter().for_each(|key| _ = state.keys_in_flight.remove(key));
-            let demand = state.in_flight + usize::from(!state.waiting.is_empty());
+            let demand = state.in_flight + usize::from(state.weight > 0);
+            state.quickest = started.elapsed().min(state.quickest + FORGETFULNESS);
             state.limiter.observe(started.elapsed(), FIXED_WEIGHT + weight as f64, demand);
         }
         match outcome {

@@ -25,6 +25,7 @@ mod sync;
 mod transaction;
 mod upkeep;
 mod world;
+mod write;
 
 pub use auth::{Role, mint_token};
 pub use broker::Broker;

@@ -67,8 +67,7 @@ impl Broker {
         page.gauges("freshq_brokers", "Brokers on this database", one(self.board.brokers() as f64));
         page.counters("freshq_messages_pushed", "Messages stored", one(work.messages as f64));
         page.counters("freshq_messages_completed", "Messages completed", one(count(&stats.completed)));
-        let commits = [("push", work.push_commits as f64), ("cursor", work.cursor_commits as f64)];
-        page.counters("freshq_commits", "Commits on the path of messages", by("kind", commits));
+        page.counters("freshq_commits", "Commits on the path of messages", one(work.commits as f64));
         page.counters("freshq_statements", "SQL statements sent", one(pool.statements as f64));
         page.gauges("freshq_messages_per_push_commit", "Over ten seconds", one(four.messages_per_push_commit));
         page.gauges("freshq_commit_round_trip_seconds", "Over ten seconds", one(four.commit_millis / 1e3));
@@ -79,7 +78,7 @@ impl Broker {
         page.gauges("freshq_pool_size", "Connections that the pool may open", one(pool.size as f64));
         page.gauges("freshq_pool_idle", "Connections not in use", one(pool.idle as f64));
         page.gauges("freshq_pool_waiting", "Statements waiting for a connection", one(pool.waiting as f64));
-        let limits = [("push", world.push_lane.limit() as f64), ("pop", world.move_lane.limit() as f64)];
+        let limits = [("write", world.write_lane.limit() as f64), ("read", world.read_lane.limit() as f64)];
         page.gauges("freshq_vegas_limit", "Statements allowed in flight", by("lane", limits));
         page.gauges("freshq_parked_pops", "Pops waiting for messages", one(self.parked_pops() as f64));
         let used = [world.caches.tails.weight(), stats.registry_bytes.load(Relaxed), world.caches.segments.bytes()];

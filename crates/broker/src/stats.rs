@@ -54,19 +54,24 @@ impl Default for Stats {
 }
 
 impl Stats {
-    pub(crate) fn pushed(&self, pushes: usize, messages: usize, segments: usize, round_trip: Duration) {
+    /// `segments` gives the number of messages in each.
+    pub(crate) fn committed(
+        &self,
+        pushes: usize,
+        segments: impl Iterator<Item = usize>,
+        cursors: usize,
+        round_trip: Duration,
+    ) {
+        let (messages, segments) =
+            segments.fold((0, 0), |(messages, segments), count| (messages + count as u64, segments + 1));
         let mut work = self.work.lock();
-        work.pushes += pushes as u64;
-        work.messages += messages as u64;
-        work.segments += segments as u64;
-        work.push_commits += 1;
-        work.commit_seconds += round_trip.as_secs_f64();
-    }
-
-    pub(crate) fn moved(&self, cursors: usize, round_trip: Duration) {
-        let mut work = self.work.lock();
+        work.pushes += if segments > 0 { pushes as u64 } else { 0 };
+        work.messages += messages;
+        work.segments += segments;
         work.cursors += cursors as u64;
-        work.cursor_commits += 1;
+        work.commits += 1;
+        work.push_commits += u64::from(segments > 0);
+        work.cursor_commits += u64::from(cursors > 0);
         work.commit_seconds += round_trip.as_secs_f64();
     }
 
@@ -119,14 +124,14 @@ pub(crate) async fn log_periodically(broker: &Broker) {
         let (before, completed_before) = (stats.work(), stats.completed.load(Relaxed));
         tokio::time::sleep(broker.config.upkeep.log_every).await;
         let work = stats.work().since(&before);
-        if work.push_commits + work.cursor_commits == 0 {
+        if work.commits == 0 {
             continue;
         }
         let (four, pool, world) = (work.four_numbers(), broker.store.pool_status(), broker.last_world());
         tracing::info!(
             pushed_per_second = round(work.messages as f64 / work.seconds),
             completed_per_second = round((stats.completed.load(Relaxed) - completed_before) as f64 / work.seconds),
-            commits_per_second = round((work.push_commits + work.cursor_commits) as f64 / work.seconds),
+            commits_per_second = round(work.commits as f64 / work.seconds),
             messages_per_push_commit = round(four.messages_per_push_commit),
             commit_ms = round(four.commit_millis),
             segments_per_commit = round(four.segments_per_commit),
@@ -136,8 +141,8 @@ pub(crate) async fn log_periodically(broker: &Broker) {
         tracing::info!(
             pool_idle = pool.idle,
             pool_waiting = pool.waiting,
-            push_limit = world.push_lane.limit(),
-            pop_limit = world.move_lane.limit(),
+            write_limit = world.write_lane.limit(),
+            read_limit = world.read_lane.limit(),
             parked_pops = broker.parked_pops(),
             dedup_cache_mb = world.caches.tails.weight() >> 20,
             ack_registry_mb = stats.registry_bytes.load(Relaxed) >> 20,

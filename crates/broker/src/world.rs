@@ -2,7 +2,6 @@
 //! new one is read, so nothing in here needs repairing.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use freshq_protocol::Time;
 use freshq_store::{Queue, QueueSpec, Session, Store};
@@ -13,13 +12,14 @@ use uuid::Uuid;
 
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::delivery::{MoveJob, ReadJob, SegmentCache};
+use crate::delivery::{ReadJob, SegmentCache};
 use crate::error::{Error, Result};
 use crate::lane::Lane;
 use crate::ledger::Ledger;
-use crate::push::{PushJob, TailCache};
+use crate::push::TailCache;
 use crate::stats::Stats;
 use crate::sync::{Follower, LoadJob};
+use crate::write::Write;
 
 /// What is committed stays true for as long as the same database server runs.
 pub(crate) struct Caches {
@@ -35,8 +35,7 @@ pub(crate) struct World {
     pub(crate) caches: Arc<Caches>,
     pub(crate) follower: Follower,
     pub(crate) stats: Arc<Stats>,
-    pub(crate) push_lane: Lane<PushJob>,
-    pub(crate) move_lane: Lane<MoveJob>,
+    pub(crate) write_lane: Lane<Write>,
     pub(crate) read_lane: Lane<ReadJob>,
     pub(crate) load_lane: Lane<LoadJob>,
     /// Rung after a commit that other brokers should hear of.
@@ -69,8 +68,7 @@ impl World {
             caches,
             follower: Follower::new(start),
             stats: stats.clone(),
-            push_lane: Lane::default(),
-            move_lane: Lane::default(),
+            write_lane: Lane::default(),
             read_lane: Lane::default(),
             load_lane: Lane::default(),
             committed: Notify::new(),
@@ -111,22 +109,6 @@ impl World {
             let _guard = guard;
             work.await;
         });
-    }
-
-    /// Awaits a write on a message's path, and returns its round trip too.
-    pub(crate) async fn write<T>(
-        &self,
-        statement: impl Future<Output = freshq_store::Result<T>>,
-    ) -> Result<(T, Duration)> {
-        use freshq_store::Error::{Interrupted, Restarted};
-        let started = Instant::now();
-        let outcome = statement.await;
-        match &outcome {
-            Ok(_) => self.committed.notify_one(),
-            Err(Interrupted(_) | Restarted) => self.end(),
-            Err(_) => {}
-        }
-        Ok((outcome.inspect_err(|error| self.stats.complain("a write failed", error))?, started.elapsed()))
     }
 
     pub(crate) fn queue(&self, tenant: Uuid, name: &str) -> Option<Arc<Queue>> {

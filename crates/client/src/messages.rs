@@ -22,6 +22,12 @@ pub struct Outgoing {
     pub(crate) has_own_id: bool,
 }
 
+impl From<Box<RawValue>> for Outgoing {
+    fn from(payload: Box<RawValue>) -> Self {
+        Self { payload, partition: None, id: Uuid::new_v4().to_string(), has_own_id: false }
+    }
+}
+
 impl Outgoing {
     pub fn json(payload: &impl Serialize) -> Result<Self> {
         Self::new(to_raw_value(payload))
@@ -33,9 +39,7 @@ impl Outgoing {
     }
 
     fn new(payload: serde_json::Result<Box<RawValue>>) -> Result<Self> {
-        let payload = payload.map_err(|error| Error::Invalid(format!("the payload is not JSON: {error}")))?;
-        let id = Uuid::new_v4().to_string();
-        Ok(Self { payload, partition: None, id, has_own_id: false })
+        payload.map(Self::from).map_err(|error| Error::Invalid(format!("the payload is not JSON: {error}")))
     }
 
     /// Messages of one partition are delivered in order.

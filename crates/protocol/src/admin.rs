@@ -135,10 +135,12 @@ pub struct Work {
     pub pushes: u64,
     pub messages: u64,
     pub segments: u64,
-    pub push_commits: u64,
     pub cursors: u64,
+    pub commits: u64,
+    /// The commits that carried segments, and those that carried cursors. Many carry both.
+    pub push_commits: u64,
     pub cursor_commits: u64,
-    /// Round trips of both kinds of commit, summed.
+    /// Their round trips, summed.
     pub commit_seconds: f64,
 }
 
@@ -159,6 +161,7 @@ impl Work {
             pushes: self.pushes.saturating_sub(earlier.pushes),
             messages: self.messages.saturating_sub(earlier.messages),
             segments: self.segments.saturating_sub(earlier.segments),
+            commits: self.commits.saturating_sub(earlier.commits),
             push_commits: self.push_commits.saturating_sub(earlier.push_commits),
             cursors: self.cursors.saturating_sub(earlier.cursors),
             cursor_commits: self.cursor_commits.saturating_sub(earlier.cursor_commits),
@@ -170,7 +173,7 @@ impl Work {
         let per = |amount: f64, commits: u64| amount / commits.max(1) as f64;
         FourNumbers {
             messages_per_push_commit: per(self.messages as f64, self.push_commits),
-            commit_millis: per(self.commit_seconds * 1e3, self.push_commits + self.cursor_commits),
+            commit_millis: per(self.commit_seconds * 1e3, self.commits),
             segments_per_commit: per(self.segments as f64, self.push_commits),
             cursors_per_ack_commit: per(self.cursors as f64, self.cursor_commits),
         }
@@ -193,6 +196,8 @@ pub struct DatabaseFacts {
     pub oldest_snapshot_pid: Option<i32>,
     /// freshq's tables and indexes on disk.
     pub schema_bytes: u64,
+    /// The part of that which holds messages.
+    pub segment_bytes: u64,
 }
 
 /// Something that limits the system, and what to do about it.

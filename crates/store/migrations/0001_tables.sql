@@ -124,13 +124,16 @@ create table freshq.journal (
     writer int8 not null default 0,
     -- Its options or groups changed.
     queue int4,
-    -- Pairs up with partitions if cursors moved; null if the partitions themselves changed.
-    groups int4[],
+    -- These were appended to, or lost messages to retention.
     partitions int8[],
+    -- Pairs of a group and a partition whose cursor moved.
+    groups int4[],
+    cursors int8[],
     -- What a broker saw in the last second.
     report text
 ) with (toast_tuple_target = 8160);
-alter table freshq.journal alter groups set storage external, alter partitions set storage external;
+alter table freshq.journal
+    alter partitions set storage external, alter groups set storage external, alter cursors set storage external;
 create index on freshq.journal (xid);
 
 -- A queue's size is its row in totals plus its rows in tallies, which commits only ever insert.

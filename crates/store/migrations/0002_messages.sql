@@ -41,14 +41,6 @@ language sql stable as $$
         else freshq.offset_at(h, start_at) end
 $$;
 
--- After a failover, offsets and versions may be used again, so what a broker remembers is void.
-create function freshq.check_epoch(epoch timestamptz) returns void language plpgsql stable as $$
-begin
-    if epoch <> pg_postmaster_start_time() then
-        raise 'the database server has restarted or changed' using errcode = 'FQ001';
-    end if;
-end $$;
-
 -- Finds or creates partitions. `window_start` is where the hashes that still count begin.
 create function freshq.open_partitions(queue_ids int4[], names text[], window_starts timestamptz[])
 returns table (ordinal int8, id int8, version int8, next int8, window_start int8) language plpgsql as $$
@@ -115,41 +107,6 @@ begin
         select one from freshq.hashes(id, vouched, head) s, freshq.split_hashes(s.hashes) one);
 end $$;
 
--- Appends one segment to each partition. A partition that is missing from the result took nothing:
--- it is gone, its generation has moved on, or an id may be a duplicate. `vouched` null skips that check.
-create function freshq.append(
-    epoch timestamptz, writer int8,
-    ids int8[], versions int8[], vouched int8[], sizes int4[], hash_sets bytea[], frame_sets bytea[]
-) returns table (ordinal int8, next int8, version int8, at timestamptz) language plpgsql as $$
-#variable_conflict use_column
-declare
-    moment timestamptz := clock_timestamp();
-begin
-    perform freshq.check_epoch(epoch);
-    return query
-    with moved as (
-        update freshq.heads h
-        set next = h.next + length(u.hashes) / 16, version = h.version + 1, generation = (h.version + 1) / 32,
-            at = greatest(h.at, moment), empty = false,
-            since = case when h.empty then greatest(h.at, moment) else h.since end
-        from unnest(ids, versions, vouched, sizes, hash_sets, frame_sets)
-            with ordinality u(id, version, vouched, size, hashes, frames, ordinal)
-        where h.partition = any(array[u.id]) and h.generation = u.version / 32
-            and (u.vouched is null or h.next = u.vouched or freshq.all_new(u.id, u.vouched, h.next, u.hashes))
-        returning u.ordinal, h.partition, h.queue, h.next, h.version, h.at, u.size, u.hashes, u.frames
-    ), stored as (
-        insert into freshq.segments (partition, next, at, count, size, hashes, frames)
-        select partition, next, at, length(hashes) / 16, size, hashes, frames from moved
-    ), tallied as (
-        insert into freshq.tallies (queue, messages, segments, bytes)
-        select queue, sum(length(hashes) / 16), count(*), sum(length(hashes) + length(frames))
-        from moved group by queue
-    ), noted as (
-        insert into freshq.journal (writer, partitions) values (append.writer, ids)
-    )
-    select ordinal, next, version, at from moved;
-end $$;
-
 -- The segments that hold each range of offsets, until `budget` bytes of a range have been read.
 create function freshq.read_segments(ids int8[], froms int8[], tos int8[], budgets int8[])
 returns table (ordinal int8, next int8, at timestamptz, hashes bytea, frames bytea) language plpgsql stable as $$
@@ -166,52 +123,97 @@ begin
     where s.before < u.budget;
 end $$;
 
--- Replaces cursors that are still at the version given; 0 means that there is no cursor yet. A guard
--- of 1 also needs the old `until` to lie ahead, and -1 behind. Returns the ordinals that were applied.
-create function freshq.move_cursors(
-    epoch timestamptz, writer int8,
-    group_ids int4[], ids int8[], versions int8[], guards int2[],
+-- Creates the cursors whose version is 0, if they do not exist yet, and returns their ordinals.
+create function freshq.create_cursors(
+    group_ids int4[], ids int8[], versions int8[],
     positions int8[], leases int8[], lease_ends int8[], untils timestamptz[], counts int8[], troubles jsonb[]
 ) returns int8[] language plpgsql as $$
 declare
-    moment timestamptz := clock_timestamp();
+    -- The key cannot stop a second cursor in another generation, so creation takes turns by group.
+    live int4[] := array(select g.id from freshq.groups g where g.id = any(group_ids) order by g.id for no key update);
     applied int8[];
-    live int4[];
 begin
-    perform freshq.check_epoch(epoch);
-    if 0 = any(versions) then
-        -- The key cannot stop a second cursor in another generation, so creation takes turns by group.
-        live := array(select g.id from freshq.groups g where g.id = any(group_ids) order by g.id for no key update);
-        with missing as materialized (
-            select * from unnest(group_ids, ids, versions, positions, leases, lease_ends, untils, counts, troubles)
-                with ordinality u(group_id, id, version, position, lease, lease_end, until, consumed, trouble, ordinal)
-            where u.version = 0 and u.group_id = any(live)
-                and (select c.version from freshq.cursor(u.group_id, u.id) c) is null
-        ), created as (
-            insert into freshq.cursors
-                (group_id, partition, generation, version, position, lease, lease_end, until, consumed, trouble)
-            select group_id, id, 0, 1, position, lease, lease_end, until, consumed, trouble from missing
-        )
-        select array_agg(ordinal) into applied from missing;
-    end if;
-    with moved as (
-        update freshq.cursors c
-        set version = c.version + 1, generation = (c.version + 1) / 32, position = u.position, lease = u.lease,
-            lease_end = u.lease_end, until = u.until, consumed = u.consumed, trouble = u.trouble
-        from unnest(group_ids, ids, versions, guards, positions, leases, lease_ends, untils, counts, troubles)
-            with ordinality u(group_id, id, version, guard, position, lease, lease_end, until, consumed, trouble, ordinal)
-        where c.group_id = any(array[u.group_id]) and c.partition = u.id and c.generation = u.version / 32
-            and u.version > 0 and c.version = u.version and (u.guard = 0 or (u.guard > 0) = (c.until > moment))
-        returning u.ordinal
-    ), noted as (
-        insert into freshq.journal (writer, groups, partitions) values (move_cursors.writer, group_ids, ids)
+    with missing as materialized (
+        select * from unnest(group_ids, ids, versions, positions, leases, lease_ends, untils, counts, troubles)
+            with ordinality u(group_id, id, version, position, lease, lease_end, until, consumed, trouble, ordinal)
+        where u.version = 0 and u.group_id = any(live)
+            and (select c.version from freshq.cursor(u.group_id, u.id) c) is null
+    ), created as (
+        insert into freshq.cursors
+            (group_id, partition, generation, version, position, lease, lease_end, until, consumed, trouble)
+        select group_id, id, 0, 1, position, lease, lease_end, until, consumed, trouble from missing
     )
-    select applied || array(select ordinal from moved) into applied;
+    select array_agg(ordinal) into applied from missing;
     return applied;
 end $$;
 
--- Appends, moves cursors, writes dead letters and removes the rows that were replayed or unstaged:
--- all of it, or none of it and a single row of nulls.
+-- The ordinals of the appends that were applied, each with its partition's new head, and those of the moves.
+create type freshq.written as (appended int8[], nexts int8[], versions int8[], times timestamptz[], moved int8[]);
+
+-- Appends one segment to each partition, and replaces cursors. Each applies or not by itself.
+--
+-- An append does not if its partition is gone, its generation has moved on, or an id may be a
+-- duplicate; `vouched` null skips that check. A cursor must still be at the version given, and a
+-- guard of 1 also needs its old `until` to lie ahead, and -1 behind.
+create function freshq.write(
+    epoch timestamptz, writer int8,
+    ids int8[], versions int8[], vouched int8[], sizes int4[], hash_sets bytea[], frame_sets bytea[],
+    group_ids int4[], cursor_ids int8[], cursor_versions int8[], guards int2[],
+    positions int8[], leases int8[], lease_ends int8[], untils timestamptz[], counts int8[], troubles jsonb[]
+) returns freshq.written language plpgsql as $$
+#variable_conflict use_column
+declare
+    moment timestamptz := clock_timestamp();
+    done freshq.written;
+begin
+    -- After a failover, offsets and versions may be used again, so what a broker remembers is void.
+    if epoch <> pg_postmaster_start_time() then
+        raise 'the database server has restarted or changed' using errcode = 'FQ001';
+    end if;
+    if cardinality(ids) > 0 then
+        with moved as (
+            update freshq.heads h
+            set next = h.next + length(u.hashes) / 16, version = h.version + 1, generation = (h.version + 1) / 32,
+                at = greatest(h.at, moment), empty = false,
+                since = case when h.empty then greatest(h.at, moment) else h.since end
+            from unnest(ids, versions, vouched, sizes, hash_sets, frame_sets)
+                with ordinality u(id, version, vouched, size, hashes, frames, ordinal)
+            where h.partition = any(array[u.id]) and h.generation = u.version / 32
+                and (u.vouched is null or h.next = u.vouched or freshq.all_new(u.id, u.vouched, h.next, u.hashes))
+            returning u.ordinal, h.partition, h.queue, h.next, h.version, h.at, u.size, u.hashes, u.frames
+        ), stored as (
+            insert into freshq.segments (partition, next, at, count, size, hashes, frames)
+            select partition, next, at, length(hashes) / 16, size, hashes, frames from moved
+        ), tallied as (
+            insert into freshq.tallies (queue, messages, segments, bytes)
+            select queue, sum(length(hashes) / 16), count(*), sum(length(hashes) + length(frames))
+            from moved group by queue
+        )
+        select array_agg(ordinal), array_agg(next), array_agg(version), array_agg(at), null into done from moved;
+    end if;
+    if 0 = any(cursor_versions) then
+        done.moved := freshq.create_cursors(
+            group_ids, cursor_ids, cursor_versions, positions, leases, lease_ends, untils, counts, troubles);
+    end if;
+    if 0 < any(cursor_versions) then
+        with moved as (
+            update freshq.cursors c
+            set version = c.version + 1, generation = (c.version + 1) / 32, position = u.position, lease = u.lease,
+                lease_end = u.lease_end, until = u.until, consumed = u.consumed, trouble = u.trouble
+            from unnest(group_ids, cursor_ids, cursor_versions, guards, positions, leases, lease_ends, untils, counts, troubles)
+                with ordinality u(group_id, id, version, guard, position, lease, lease_end, until, consumed, trouble, ordinal)
+            where c.group_id = any(array[u.group_id]) and c.partition = u.id and c.generation = u.version / 32
+                and u.version > 0 and c.version = u.version and (u.guard = 0 or (u.guard > 0) = (c.until > moment))
+            returning u.ordinal
+        )
+        select done.moved || array(select ordinal from moved) into done.moved;
+    end if;
+    insert into freshq.journal (writer, partitions, groups, cursors) values (write.writer, ids, group_ids, cursor_ids);
+    return done;
+end $$;
+
+-- The same, and it writes dead letters and removes the rows that were replayed or unstaged: all of
+-- it, or none of it and no row.
 create function freshq.transact(
     epoch timestamptz, writer int8,
     ids int8[], versions int8[], vouched int8[], sizes int4[], hash_sets bytea[], frame_sets bytea[],
@@ -220,33 +222,29 @@ create function freshq.transact(
     dead_groups int4[], dead_ids int8[], dead_offsets int8[], dead_times timestamptz[], dead_retries int4[],
     dead_hashes bytea[], dead_frames bytea[], dead_errors bytea[],
     replayed int8[], unstaged int8[]
-) returns table (ordinal int8, next int8, version int8, at timestamptz) language plpgsql as $$
+) returns setof freshq.written language plpgsql as $$
 declare
     removed int8;
-    appended int8[][];
-    times timestamptz[];
+    done freshq.written;
 begin
     with letters as (delete from freshq.dead_letters d where d.id = any(replayed) returning 1),
         staged as (delete from freshq.staged s where s.id = any(unstaged) returning 1)
     select (select count(*) from letters) + (select count(*) from staged) into removed;
     if removed <> cardinality(replayed) + cardinality(unstaged) then raise sqlstate 'FQ002'; end if;
-    if cardinality(ids) > 0 then
-        select array_agg(array[a.ordinal, a.next, a.version]), array_agg(a.at) into appended, times
-        from freshq.append(epoch, writer, ids, versions, vouched, sizes, hash_sets, frame_sets) a;
-        if cardinality(times) is distinct from cardinality(ids) then raise sqlstate 'FQ002'; end if;
+    done := freshq.write(
+        epoch, writer, ids, versions, vouched, sizes, hash_sets, frame_sets,
+        group_ids, cursor_ids, cursor_versions, guards, positions, leases, lease_ends, untils, counts, troubles);
+    if coalesce(cardinality(done.appended || done.moved), 0) <> cardinality(ids) + cardinality(group_ids) then
+        raise sqlstate 'FQ002';
     end if;
-    if cardinality(group_ids) > 0 and cardinality(group_ids) <> cardinality(freshq.move_cursors(
-        epoch, writer, group_ids, cursor_ids, cursor_versions, guards,
-        positions, leases, lease_ends, untils, counts, troubles
-    )) then raise sqlstate 'FQ002'; end if;
     insert into freshq.dead_letters (queue, group_name, partition, "offset", created_at, retries, hash, frames, error)
     select g.queue, g.name, u.id, u.place, u.created_at, u.retries, u.hash, u.frames, u.error
     from unnest(dead_groups, dead_ids, dead_offsets, dead_times, dead_retries, dead_hashes, dead_frames, dead_errors)
         u(group_id, id, place, created_at, retries, hash, frames, error),
         lateral (select g.queue, g.name from freshq.groups g where g.id = u.group_id limit 1) g;
-    return query select appended[i][1], appended[i][2], appended[i][3], times[i] from generate_subscripts(times, 1) i;
+    return next done;
 exception when sqlstate 'FQ002' then
-    return next;
+    return;
 end $$;
 
 create type freshq.track as (
@@ -300,7 +298,7 @@ end $$;
 -- What was committed since the snapshot `seen`. Sequence order is not commit order, so ask by xid.
 create function freshq.changes(reader int8, seen_text text) returns table (
     snapshot text, epoch timestamptz, moment timestamptz, first_staged int8,
-    queue int4, groups int4[], partitions int8[], report text
+    queue int4, partitions int8[], groups int4[], cursors int8[], report text
 ) language plpgsql stable as $$
 declare
     current pg_snapshot := pg_current_snapshot();
@@ -317,7 +315,8 @@ begin
             union all select s.id from freshq.staged s where s.xid = any(running) offset 0) s;
     end if;
     return query
-    select null::text, null::timestamptz, null::timestamptz, null::int8, j.queue, j.groups, j.partitions, j.report
+    select null::text, null::timestamptz, null::timestamptz, null::int8,
+        j.queue, j.partitions, j.groups, j.cursors, j.report
     from (
         select * from freshq.journal j where j.xid >= pg_snapshot_xmax(seen) and j.xid < pg_snapshot_xmax(current)
         union all select * from freshq.journal j where j.xid = any(running)) j

@@ -55,7 +55,7 @@ begin
         insert into freshq.journal (queue) values (queue_id);
     else
         ids := array[only_partition];
-        insert into freshq.journal (groups, partitions) values (array[owner], ids);
+        insert into freshq.journal (groups, cursors) values (array[owner], ids);
     end if;
     insert into freshq.cursors (group_id, partition, generation, version, position, lease, lease_end, until, consumed)
     select owner, u.id, 0, 0, 0, 0, 0, 'epoch', 0 from unnest(ids) u(id)
@@ -213,12 +213,15 @@ declare
 begin
     for routine in
         select p.oid from pg_proc p where p.pronamespace = 'freshq'::regnamespace and p.proname in (
-            'open_partitions', 'read_hashes', 'append', 'read_segments', 'move_cursors', 'transact', 'tracks',
+            'open_partitions', 'read_hashes', 'write', 'create_cursors', 'read_segments', 'transact', 'tracks',
             'partition_tracks', 'backlog', 'changes', 'delete_queue', 'delete_groups', 'seek', 'expire',
             'remove_idle_partitions', 'purge_hashes', 'empty_trash', 'trim_journal', 'offset_at')
     loop
         execute format('alter function %s set plan_cache_mode = force_generic_plan set jit = off
-            set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off
-            set enable_mergejoin = off set lock_timeout = ''5s''', routine);
+            set enable_seqscan = off set enable_bitmapscan = off set lock_timeout = ''5s''', routine);
+        -- Each setting costs time on each call, and the joins of freshq.write can only be nested loops.
+        if routine::text !~ '\mwrite\(' then
+            execute format('alter function %s set enable_hashjoin = off set enable_mergejoin = off', routine);
+        end if;
     end loop;
 end $$;

@@ -6,7 +6,8 @@ select current_setting('server_version') as version, current_setting('fsync')::b
         where datname is not null and usename is not null and application_name <> 'freshq') as "otherConnections",
     coalesce(oldest.seconds, 0) as "oldestSnapshotSeconds", oldest.pid as "oldestSnapshotPid",
     (select sum(pg_total_relation_size(oid)) from pg_class
-        where relnamespace = 'freshq'::regnamespace and relkind = 'r') as "schemaBytes"
+        where relnamespace = 'freshq'::regnamespace and relkind = 'r') as "schemaBytes",
+    pg_total_relation_size('freshq.segments') as "segmentBytes"
 from (select) one left join (
     -- An ordinary role cannot see when another's transaction began, but the journal dates its xid.
     select a.pid, extract(epoch from now() - coalesce(a.xact_start, (

@@ -1,12 +1,14 @@
-//! The three writes on a message's path: appends, cursor moves, and both at once.
+//! The write on a message's path: appends and cursor moves, each by itself or all together.
 
+use std::fmt::Write;
 use std::time::SystemTime;
 
 use freshq_protocol::Time;
 use serde_json::json;
 use tokio_postgres::Row;
+use tokio_postgres::types::FromSqlOwned;
 
-use crate::pool::{Param, column, ordinal, time};
+use crate::pool::{Param, column};
 use crate::{CursorMove, Frames, NewDeadLetter, Offset, PartitionId, Result, Store};
 
 /// Who writes, and to which run of the database server.
@@ -45,27 +47,26 @@ pub struct Riders {
     pub unstaged: Vec<i64>,
 }
 
+/// What came of each append and each move, in the order given.
+#[derive(Debug, Default)]
+pub struct Written {
+    pub appended: Vec<Option<Appended>>,
+    pub moved: Vec<bool>,
+}
+
 type Params<'a> = Vec<Box<dyn Param + Send + 'a>>;
 
 impl Store {
-    /// Each append applies or not by itself. Their partitions must differ.
-    pub async fn append(&self, session: Session, appends: &[Append<'_>]) -> Result<Vec<Option<Appended>>> {
-        let order = sorted(appends, |append| append.partition);
-        let encoded = column(&order, |(_, append)| append.frames.encode());
-        let rows = self.call("append", session, append_params(&order, &encoded)).await?;
-        Ok(appended(&order, &rows))
-    }
-
-    /// Says which moves applied. Of several moves of one cursor, at most one does.
-    pub async fn move_cursors(&self, session: Session, moves: &[&CursorMove]) -> Result<Vec<bool>> {
-        let mut order = sorted(moves, |step| (step.group, step.partition));
-        order.dedup_by_key(|(_, step)| (step.group, step.partition));
-        let rows = self.call("move_cursors", session, move_params(&column(&order, |(_, step)| **step))).await?;
-        let mut applied = vec![false; moves.len()];
-        for ordinal in rows[0].get::<_, Vec<i64>>(0) {
-            applied[order[ordinal as usize - 1].0] = true;
-        }
-        Ok(applied)
+    /// Each applies or not by itself. The appends' partitions must differ. Of several moves of one cursor, at most one applies.
+    pub async fn write(&self, session: Session, appends: &[Append<'_>], moves: &[&CursorMove]) -> Result<Written> {
+        let (appends, mut unique) = (sorted(appends, |append| append.partition), sorted(moves, |step| step.key()));
+        unique.dedup_by_key(|(_, step)| step.key());
+        let encoded = column(&appends, |(_, append)| append.frames.encode());
+        let rows =
+            self.call("write", session, params(&appends, &encoded, &column(&unique, |(_, step)| **step))).await?;
+        let mut moved = vec![false; moves.len()];
+        array::<i64>(&rows[0], 4).into_iter().for_each(|ordinal| moved[unique[ordinal as usize - 1].0] = true);
+        Ok(Written { appended: appended(&appends, &rows[0]), moved })
     }
 
     /// Applies everything, or nothing and returns none.
@@ -74,18 +75,17 @@ impl Store {
         session: Session,
         appends: &[Append<'_>],
         riders: &[&Riders],
-    ) -> Result<Option<Vec<Option<Appended>>>> {
+    ) -> Result<Option<Written>> {
         let mut moves: Vec<_> = riders.iter().flat_map(|riders| &riders.moves).collect();
-        moves.sort_unstable_by_key(|step| (step.group, step.partition));
-        if moves.array_windows().any(|[a, b]| (a.group, a.partition) == (b.group, b.partition)) {
+        moves.sort_unstable_by_key(|step| step.key());
+        if moves.array_windows().any(|[a, b]| a.key() == b.key()) {
             return Ok(None);
         }
-        let order = sorted(appends, |append| append.partition);
-        let encoded = column(&order, |(_, append)| append.frames.encode());
+        let appends = sorted(appends, |append| append.partition);
+        let encoded = column(&appends, |(_, append)| append.frames.encode());
         let letters: Vec<_> = riders.iter().flat_map(|riders| &riders.dead_letters).collect();
         let letter_frames = column(&letters, |letter| letter.frames.encode());
-        let mut params = append_params(&order, &encoded);
-        params.extend(move_params(&moves));
+        let mut params = params(&appends, &encoded, &moves);
         params.extend::<Params>(vec![
             Box::new(column(&letters, |letter| letter.group)),
             Box::new(column(&letters, |letter| letter.partition)),
@@ -99,16 +99,16 @@ impl Store {
             Box::new(riders.iter().flat_map(|riders| riders.unstaged.iter().copied()).collect::<Vec<_>>()),
         ]);
         let rows = self.call("transact", session, params).await?;
-        let refused = rows.first().is_some_and(|row| row.get::<_, Option<i64>>(0).is_none());
-        Ok((!refused).then(|| appended(&order, &rows)))
+        Ok(rows.first().map(|row| Written { appended: appended(&appends, row), moved: vec![true; moves.len()] }))
     }
 
     async fn call(&self, function: &str, session: Session, arrays: Params<'_>) -> Result<Vec<Row>> {
         let epoch = SystemTime::from(session.epoch);
         let mut params: Vec<&dyn Param> = vec![&epoch, &session.writer];
         params.extend(arrays.iter().map(|array| &**array as &dyn Param));
-        let places: Vec<_> = (1..=params.len()).map(|place| format!("${place}")).collect();
-        self.query(&format!("select * from freshq.{function}({})", places.join(",")), &params).await
+        let mut sql = format!("select * from freshq.{function}($1");
+        (2..=params.len()).for_each(|place| _ = write!(sql, ",${place}"));
+        self.query(&(sql + ")"), &params).await
     }
 }
 
@@ -119,27 +119,14 @@ fn sorted<T, K: Ord>(items: &[T], key: impl Fn(&T) -> K) -> Vec<(usize, &T)> {
     order
 }
 
-fn append_params<'a>(order: &'a [(usize, &Append<'_>)], encoded: &'a [Vec<u8>]) -> Params<'a> {
+fn params<'a>(appends: &'a [(usize, &Append<'_>)], encoded: &'a [Vec<u8>], moves: &[&CursorMove]) -> Params<'a> {
     vec![
-        Box::new(column(order, |(_, append)| append.partition)),
-        Box::new(column(order, |(_, append)| append.version)),
-        Box::new(column(order, |(_, append)| append.vouched)),
-        Box::new(column(order, |(_, append)| append.frames.size() as i32)),
-        Box::new(column(order, |(_, append)| append.frames.hashes().as_flattened())),
+        Box::new(column(appends, |(_, append)| append.partition)),
+        Box::new(column(appends, |(_, append)| append.version)),
+        Box::new(column(appends, |(_, append)| append.vouched)),
+        Box::new(column(appends, |(_, append)| append.frames.size() as i32)),
+        Box::new(column(appends, |(_, append)| append.frames.hashes().as_flattened())),
         Box::new(column(encoded, Vec::as_slice)),
-    ]
-}
-
-fn appended(order: &[(usize, &Append<'_>)], rows: &[Row]) -> Vec<Option<Appended>> {
-    let mut results = vec![None; order.len()];
-    for row in rows {
-        results[order[ordinal(row)].0] = Some(Appended { next: row.get(1), version: row.get(2), at: time(row, 3) });
-    }
-    results
-}
-
-fn move_params(moves: &[&CursorMove]) -> Params<'static> {
-    vec![
         Box::new(column(moves, |step| step.group)),
         Box::new(column(moves, |step| step.partition)),
         Box::new(column(moves, |step| step.cursor.version)),
@@ -151,4 +138,19 @@ fn move_params(moves: &[&CursorMove]) -> Params<'static> {
         Box::new(column(moves, |step| step.cursor.consumed)),
         Box::new(column(moves, |step| step.cursor.trouble.as_ref().map(|trouble| json!(trouble)))),
     ]
+}
+
+fn array<T: FromSqlOwned>(row: &Row, index: usize) -> Vec<T> {
+    row.get::<_, Option<Vec<T>>>(index).unwrap_or_default()
+}
+
+fn appended(order: &[(usize, &Append<'_>)], row: &Row) -> Vec<Option<Appended>> {
+    let ([ordinals, nexts, versions], times) =
+        ([0, 1, 2].map(|index| array::<i64>(row, index)), array::<SystemTime>(row, 3));
+    let mut results = vec![None; order.len()];
+    for (index, ordinal) in ordinals.into_iter().enumerate() {
+        let end = Appended { next: nexts[index], version: versions[index], at: times[index].into() };
+        results[order[ordinal as usize - 1].0] = Some(end);
+    }
+    results
 }

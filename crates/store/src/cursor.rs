@@ -63,6 +63,12 @@ pub struct CursorMove {
     pub cursor: Cursor,
 }
 
+impl CursorMove {
+    pub fn key(&self) -> (GroupId, PartitionId) {
+        (self.group, self.partition)
+    }
+}
+
 /// A cursor and its partition, as of one snapshot.
 #[derive(Clone, Debug)]
 pub struct TrackRow {

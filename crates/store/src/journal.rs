@@ -47,12 +47,10 @@ impl Store {
                 (changes.epoch, changes.now) = (time(&row, 1), time(&row, 2));
             }
             changes.queues.extend(row.get::<_, Option<QueueId>>(4));
-            let partitions = row.get::<_, Option<Vec<PartitionId>>>(6).unwrap_or_default();
-            match row.get::<_, Option<Vec<GroupId>>>(5) {
-                Some(groups) => changes.cursors.extend(groups.into_iter().zip(partitions)),
-                None => changes.partitions.extend(partitions),
-            }
-            changes.reports.extend(row.get::<_, Option<String>>(7));
+            let ids = |index| row.get::<_, Option<Vec<PartitionId>>>(index).unwrap_or_default();
+            changes.partitions.extend(ids(5));
+            changes.cursors.extend(row.get::<_, Option<Vec<GroupId>>>(6).into_iter().flatten().zip(ids(7)));
+            changes.reports.extend(row.get::<_, Option<String>>(8));
         }
         Ok(changes)
     }

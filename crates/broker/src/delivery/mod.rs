@@ -12,7 +12,7 @@ mod trouble;
 
 pub(crate) use ack::{AckSet, Acked, Verdict};
 pub(crate) use claim::{Delivery, Run};
-pub(crate) use moves::{MoveJob, Step};
+pub(crate) use moves::Step;
 pub(crate) use pop::{Pop, Source};
 pub(crate) use segments::{ReadJob, SegmentCache};
 pub(crate) use trouble::is_suspect;

@@ -1,4 +1,4 @@
-//! Writing cursors. Claims, acks and extensions of all requests share one statement.
+//! Writing cursors, for claims, acks and extensions alike.
 
 use std::sync::Arc;
 
@@ -6,7 +6,6 @@ use freshq_protocol::Time;
 use freshq_store::{Cursor, CursorMove, Frames, GroupId, Guard, NewDeadLetter, PartitionId, Riders, Segment};
 
 use crate::error::Result;
-use crate::lane::{Job, Lane, ROW_WEIGHT};
 use crate::ledger::Entry;
 use crate::push::{Duplicates, Incoming, Outcome};
 use crate::world::World;
@@ -29,7 +28,7 @@ impl Step {
     }
 
     pub(crate) fn pair(&self) -> (GroupId, PartitionId) {
-        (self.change.group, self.change.partition)
+        self.change.key()
     }
 
     /// Copies `entry` out of `segments`. False if retention has deleted it.
@@ -44,37 +43,13 @@ impl Step {
     }
 }
 
-pub(crate) struct MoveJob(Vec<Step>);
-
-impl Job for MoveJob {
-    type Reply = Vec<bool>;
-
-    fn lane(world: &World) -> &Lane<Self> {
-        &world.move_lane
-    }
-
-    fn weight(&self) -> usize {
-        self.0.len() * ROW_WEIGHT
-    }
-
-    async fn run(world: &Arc<World>, jobs: Vec<Self>) -> Result<Vec<Vec<bool>>> {
-        let steps = || jobs.iter().flat_map(|job| &job.0);
-        let changes: Vec<_> = steps().map(|step| &step.change).collect();
-        let (applied, round_trip) = world.write(world.store.move_cursors(world.session, &changes)).await?;
-        world.stats.moved(changes.len(), round_trip);
-        world.note_steps(steps().zip(&applied).filter(|(_, applied)| **applied).map(|(step, _)| step));
-        let mut applied = applied.into_iter();
-        Ok(jobs.iter().map(|job| applied.by_ref().take(job.0.len()).collect()).collect())
-    }
-}
-
 impl World {
     /// Applies each step by itself, and says which were applied. The tracks of the others are read again.
     pub(crate) async fn take_steps(self: &Arc<Self>, steps: Vec<Step>) -> Result<Vec<bool>> {
         let pairs: Vec<_> = steps.iter().map(Step::pair).collect();
         let is_plain: Vec<_> = steps.iter().map(|step| step.dead_letters.is_empty()).collect();
         let (plain, burdened): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.dead_letters.is_empty());
-        let mut plain = if plain.is_empty() { Vec::new() } else { self.fuse(MoveJob(plain)).await? }.into_iter();
+        let mut plain = if plain.is_empty() { Vec::new() } else { self.write_steps(plain).await? }.into_iter();
         let burdened = burdened.into_iter().map(|step| self.take_together(vec![step], &[], Duplicates::Skip));
         let burdened = futures_util::future::try_join_all(burdened).await?;
         let mut burdened = burdened.iter().map(|outcome| matches!(outcome, Outcome::Placed(_)));
@@ -104,7 +79,7 @@ impl World {
         Ok(outcome)
     }
 
-    fn note_steps<'a>(&self, steps: impl Iterator<Item = &'a Step>) {
+    pub(crate) fn note_steps<'a>(&self, steps: impl Iterator<Item = &'a Step>) {
         let (mut ledger, now, mut completed) = (self.ledger.lock(), self.now(), 0);
         for step in steps {
             let CursorMove { group, partition, cursor, .. } = &step.change;
@@ -120,6 +95,9 @@ impl World {
             book.meter.reading.completed += step.completed as f64;
             book.meter.reading.late += step.late as f64;
             completed += step.completed;
+            if step.completed > 0 {
+                self.caches.segments.drop_before(*partition, ledger.passed_by_all(*group, *partition));
+            }
         }
         self.stats.completed(completed);
     }

@@ -1,6 +1,7 @@
 //! Reading messages: from the cache of recent segments, and else from the database.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,7 +16,7 @@ use crate::world::World;
 /// The bookkeeping around a cached segment.
 const OVERHEAD_BYTES: usize = 300;
 
-/// Decompressed segments. The first to come is the first to go.
+/// Decompressed segments. One goes when every group has passed it or, at the budget, when it is the earliest.
 pub(crate) struct SegmentCache {
     budget: usize,
     shelves: Mutex<Shelves>,
@@ -25,7 +26,9 @@ pub(crate) struct SegmentCache {
 struct Shelves {
     /// Each partition's segments, in the order of their offsets.
     partitions: HashMap<PartitionId, VecDeque<Arc<Segment>>>,
+    /// It may also name segments that have gone.
     arrivals: VecDeque<(PartitionId, Offset)>,
+    count: usize,
     bytes: usize,
 }
 
@@ -45,13 +48,30 @@ impl SegmentCache {
         }
         let shelves = &mut *self.shelves.lock();
         let shelf = shelves.partitions.entry(partition).or_default();
-        if let Err(place) = shelf.binary_search_by_key(&segment.first, |other| other.first) {
+        if let Err(place) = place_of(shelf, segment.first) {
             shelves.arrivals.push_back((partition, segment.first));
-            shelves.bytes += bytes;
+            (shelves.count, shelves.bytes) = (shelves.count + 1, shelves.bytes + bytes);
             shelf.insert(place, segment);
         }
         while shelves.bytes > self.budget {
             shelves.drop_earliest();
+        }
+    }
+
+    pub(crate) fn drop_before(&self, partition: PartitionId, offset: Offset) {
+        let Shelves { partitions, arrivals, count, bytes } = &mut *self.shelves.lock();
+        let Entry::Occupied(mut shelf) = partitions.entry(partition) else { return };
+        while let Some(segment) = shelf.get_mut().pop_front_if(|segment| segment.offsets().end <= offset) {
+            (*count, *bytes) = (*count - 1, *bytes - segment.frames.footprint() - OVERHEAD_BYTES);
+        }
+        if shelf.get().is_empty() {
+            shelf.remove();
+        }
+        if arrivals.len() > 2 * *count + 1000 {
+            arrivals.retain(|(id, first)| partitions.get(id).is_some_and(|shelf| place_of(shelf, *first).is_ok()));
+            // A segment that was read again after it had gone is named twice.
+            let mut named = foldhash::HashSet::default();
+            arrivals.retain(|arrival| named.insert(*arrival));
         }
     }
 
@@ -72,6 +92,10 @@ impl SegmentCache {
     }
 }
 
+fn place_of(shelf: &VecDeque<Arc<Segment>>, first: Offset) -> Result<usize, usize> {
+    shelf.binary_search_by_key(&first, |segment| segment.first)
+}
+
 impl Shelves {
     /// The unbroken run of segments that begins with the one that holds `offset`.
     fn from(&self, partition: PartitionId, mut offset: Offset) -> impl Iterator<Item = &Arc<Segment>> {
@@ -83,8 +107,8 @@ impl Shelves {
     fn drop_earliest(&mut self) -> Option<()> {
         let (partition, first) = self.arrivals.pop_front()?;
         let shelf = self.partitions.get_mut(&partition)?;
-        let segment = shelf.remove(shelf.partition_point(|other| other.first < first))?;
-        self.bytes -= segment.frames.footprint() + OVERHEAD_BYTES;
+        let segment = shelf.remove(place_of(shelf, first).ok()?)?;
+        (self.count, self.bytes) = (self.count - 1, self.bytes - segment.frames.footprint() - OVERHEAD_BYTES);
         if shelf.is_empty() {
             self.partitions.remove(&partition);
         }

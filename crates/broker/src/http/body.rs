@@ -42,7 +42,7 @@ impl Buffers {
         if incoming.size_hint().lower() > BODY_BYTES as u64 {
             return Err(too_large());
         }
-        if is_shed && broker.last_world().push_lane.delay() > LONGEST_PUSH_DELAY {
+        if is_shed && broker.last_world().write_lane.delay() > LONGEST_PUSH_DELAY {
             return Err(Error::overloaded("the database is not keeping up with pushes"));
         }
         let read = async {

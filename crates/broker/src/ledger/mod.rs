@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use freshq_protocol::Time;
-use freshq_store::{GroupId, PartitionId, Queue, QueueId, Segment, TrackRow};
+use freshq_store::{GroupId, Offset, PartitionId, Queue, QueueId, Segment, TrackRow};
 use tokio::sync::Notify;
 
 pub(crate) use book::{Book, Reservation, Wanted};
@@ -115,6 +115,12 @@ impl Ledger {
                 unknown.push((group.id, partition));
             }
         }
+    }
+
+    /// The offset before which no group of this group's queue has anything left to read.
+    pub(crate) fn passed_by_all(&self, group: GroupId, partition: PartitionId) -> Offset {
+        let groups = self.books.get(&group).into_iter().flat_map(|book| &book.queue.groups);
+        groups.filter_map(|group| Some(self.books.get(&group.id)?.track(partition)?.cursor.position)).min().unwrap_or(0)
     }
 
     /// Readies the partitions whose lease or delay has run out.

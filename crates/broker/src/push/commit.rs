@@ -11,19 +11,20 @@ use super::tail::Tail;
 use super::{Duplicates, Outcome, Part, Placed, PushJob, TRIES};
 use crate::error::{Error, Result};
 use crate::world::World;
+use crate::write::Passengers;
 
 /// Hashes read in one statement while a tail catches up.
 const CATCH_UP_PAGE: Offset = 200_000;
 
 /// Plain pushes share one commit and atomic jobs another. If those conflict, each goes alone.
-pub(super) async fn run(world: &Arc<World>, jobs: &[PushJob]) -> Result<Vec<Outcome>> {
+pub(crate) async fn commit(world: &Arc<World>, jobs: &[PushJob], passengers: &mut Passengers) -> Result<Vec<Outcome>> {
     let (atomic, plain): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.riders.is_some());
-    let mut plain = commit(world, &plain).await?.into_iter();
-    let mut outcomes = commit(world, &atomic).await?;
+    let mut plain = commit_together(world, &plain, passengers).await?.into_iter();
+    let mut outcomes = if atomic.is_empty() { Vec::new() } else { commit_together(world, &atomic, passengers).await? };
     if atomic.len() > 1 && !outcomes.iter().all(|outcome| matches!(outcome, Outcome::Placed(_))) {
         outcomes.clear();
         for job in atomic {
-            outcomes.extend(commit(world, &[job]).await?);
+            outcomes.extend(commit_together(world, &[job], passengers).await?);
         }
     }
     let mut atomic = outcomes.into_iter();
@@ -53,9 +54,9 @@ struct Place {
     duplicate: bool,
 }
 
-async fn commit(world: &Arc<World>, jobs: &[&PushJob]) -> Result<Vec<Outcome>> {
+async fn commit_together(world: &Arc<World>, jobs: &[&PushJob], passengers: &mut Passengers) -> Result<Vec<Outcome>> {
     let mut targets = gather(world, jobs);
-    let outcomes = commit_targets(world, jobs, &mut targets).await;
+    let outcomes = commit_targets(world, jobs, &mut targets, passengers).await;
     targets.into_iter().for_each(|target| target.put_back(world));
     outcomes
 }
@@ -76,7 +77,12 @@ fn gather<'a>(world: &World, jobs: &[&'a PushJob]) -> Vec<Target<'a>> {
 }
 
 /// Targets leave the list as they are appended to.
-async fn commit_targets(world: &Arc<World>, jobs: &[&PushJob], targets: &mut Vec<Target<'_>>) -> Result<Vec<Outcome>> {
+async fn commit_targets(
+    world: &Arc<World>,
+    jobs: &[&PushJob],
+    targets: &mut Vec<Target<'_>>,
+    passengers: &mut Passengers,
+) -> Result<Vec<Outcome>> {
     let riders: Vec<_> = jobs.iter().filter_map(|job| job.riders.as_ref()).collect();
     let count = |job: &PushJob| job.parts.iter().map(|part| part.indexes.len()).sum();
     let mut outcomes: Vec<_> = jobs.iter().map(|job| Outcome::Placed(vec![Placed::default(); count(job)])).collect();
@@ -102,23 +108,10 @@ async fn commit_targets(world: &Arc<World>, jobs: &[&PushJob], targets: &mut Vec
             Err(index) => return Ok(jobs.iter().map(|_| Outcome::Aborted(index)).collect()),
         };
         let appends: Vec<_> = targets.iter().zip(&drafts).filter_map(|(t, draft)| t.append(draft, jobs)).collect();
-        let (appended, round_trip) = if !riders.is_empty() {
-            match world.write(world.store.transact(world.session, &appends, &riders)).await? {
-                (Some(appended), round_trip) => (appended, round_trip),
-                (None, _) => return open_tails(world, targets, true).await.map(|()| conflict()),
-            }
-        } else if appends.is_empty() {
-            Default::default()
-        } else {
-            world.write(world.store.append(world.session, &appends)).await?
+        let Some(written) = world.commit(jobs.len(), &appends, &riders, passengers).await? else {
+            return open_tails(world, targets, true).await.map(|()| conflict());
         };
-        if !appends.is_empty() {
-            let stored = appends.iter().zip(&appended).filter(|(_, appended)| appended.is_some());
-            let messages = stored.clone().map(|(append, _)| append.frames.len()).sum();
-            world.stats.pushed(jobs.len(), messages, stored.count(), round_trip);
-        }
-
-        let mut appended = appended.into_iter();
+        let mut appended = written.appended.into_iter();
         for (mut target, draft) in std::mem::take(targets).into_iter().zip(drafts) {
             let first = match draft.frames.is_empty() {
                 true => Some(0),

@@ -12,12 +12,13 @@ use foldhash::quality::RandomState;
 use freshq_store::{Frame, Frames, Offset, PartitionId, Queue, Riders};
 use uuid::Uuid;
 
+pub(crate) use commit::commit;
 pub(crate) use staged::drain_staged;
 pub(crate) use tail::TailCache;
 
 use crate::broker::Broker;
 use crate::error::{Error, Result};
-use crate::lane::{Job, Lane, ROW_WEIGHT};
+use crate::lane::ROW_WEIGHT;
 use crate::world::World;
 
 /// How often a conditional write may lose its race before the client is told to try again.
@@ -75,24 +76,14 @@ pub(crate) struct PushJob {
     riders: Option<Riders>,
 }
 
-impl Job for PushJob {
-    type Reply = Outcome;
-
-    fn lane(world: &World) -> &Lane<Self> {
-        &world.push_lane
-    }
-
-    fn weight(&self) -> usize {
+impl PushJob {
+    pub(crate) fn weight(&self) -> usize {
         let letters = self.riders.iter().flat_map(|riders| &riders.dead_letters).map(|letter| &letter.frames);
         self.parts.iter().map(|part| &part.frames).chain(letters).map(|frames| frames.size() + ROW_WEIGHT).sum()
     }
 
-    fn keys(&self) -> impl Iterator<Item = u64> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = u64> {
         self.parts.iter().map(|part| part.key)
-    }
-
-    async fn run(world: &Arc<World>, jobs: Vec<Self>) -> Result<Vec<Outcome>> {
-        commit::run(world, &jobs).await
     }
 }
 
@@ -139,6 +130,6 @@ impl World {
             parts[place].indexes.extend(index..index + run.len() as u32);
             index += run.len() as u32;
         }
-        self.fuse(PushJob { parts, duplicates, riders }).await
+        self.write_push(PushJob { parts, duplicates, riders }).await
     }
 }

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Proves that `cargo install --git` and the packaged crates each give a freshq that serves.
+# The first reads the last commit, not the working tree.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+chmod 755 "$scratch"
+broker=
+trap '[ -z "$broker" ] || { kill "$broker"; wait "$broker"; }; rm -rf "$scratch"' EXIT
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$scratch/target}
+
+serves() {
+    "$1" serve --listen 127.0.0.1:0 --data-dir "$scratch/data" >"$scratch/log" 2>&1 &
+    broker=$!
+    until url=$(grep -om1 'http://127.0.0.1:[0-9]*' "$scratch/log"); do
+        kill -0 "$broker" || { cat "$scratch/log"; exit 1; }
+        sleep 0.1
+    done
+    echo '"hello"' | "$1" push "$2" --url "$url"
+    [ "$("$1" tail "$2" --from-start --limit 1 --url "$url")" = '"hello"' ]
+    curl -fsS -o /dev/null "$url/dashboard/assets/app.js"
+    kill "$broker"
+    wait "$broker"
+    broker=
+    echo "ok: $2"
+}
+
+cd "$scratch"
+cargo install --quiet --debug --locked --git "file://$checkout" --root from-git freshq
+serves from-git/bin/freshq from-git
+
+cargo package --quiet --workspace --no-verify --allow-dirty --manifest-path "$checkout/Cargo.toml"
+patches=()
+for crate in "$CARGO_TARGET_DIR"/package/freshq-*.crate; do
+    tar -xzf "$crate"
+    folder=$(basename "$crate" .crate)
+    name=${folder%-*}
+    # No registry has the library crates yet, so the unpacked ones stand in for it.
+    if [ "$name" = freshq ]; then root=$folder; else patches+=(--config "patch.crates-io.$name.path='$scratch/$folder'"); fi
+done
+cargo build --quiet --manifest-path "$root/Cargo.toml" "${patches[@]}" --bin freshq
+serves "$CARGO_TARGET_DIR/debug/freshq" from-crates

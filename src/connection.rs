@@ -1,0 +1,37 @@
+use freshq_client::Client;
+use uuid::Uuid;
+
+use crate::output::Output;
+
+// The flags of every command that asks a broker and prints its answer.
+#[derive(clap::Args)]
+pub(crate) struct Common {
+    #[command(flatten)]
+    pub(crate) output: Output,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// The broker, or several with commas between
+    #[arg(long, env = "FRESHQ_URL", default_value = "http://127.0.0.1:6632")]
+    url: String,
+    /// A token from `freshq token`, if the broker asks for one
+    #[arg(long, env = "FRESHQ_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The tenant, on a broker with tenants and without tokens
+    #[arg(long, env = "FRESHQ_TENANT")]
+    tenant: Option<Uuid>,
+}
+
+impl Connection {
+    pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        let mut client = Client::new(&self.url)?;
+        if let Some(token) = &self.token {
+            client = client.with_token(token)?;
+        }
+        Ok(self.tenant.into_iter().fold(client, Client::with_tenant))
+    }
+}

@@ -1,0 +1,203 @@
+//! The load behind `freshq bench`: open-loop producers, consumers that ack, and a check of every message.
+
+mod check;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use freshq_client::{Client, Outgoing};
+use freshq_protocol::{AckStatus, PopQuery};
+use futures_util::future::try_join_all;
+use hdrhistogram::Histogram;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+pub(crate) use check::Faults;
+use check::{Check, Stamp};
+
+use crate::sample::Shape;
+
+/// Consumers in each group.
+const CONSUMERS: u64 = 4;
+/// With no delivery for this long, what is missing counts as lost.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) struct Load {
+    pub(crate) client: Client,
+    pub(crate) queue: String,
+    shape: Shape,
+    payloads: Vec<Box<RawValue>>,
+    origin: Instant,
+    /// Each producer's streams, and how far it has come.
+    producers: Vec<tokio::sync::Mutex<Producer>>,
+    pub(crate) pushed: AtomicU64,
+    /// Over all groups.
+    acked: AtomicU64,
+    progress: Notify,
+    check: Mutex<Check>,
+    push_micros: Mutex<Histogram<u64>>,
+}
+
+/// A stream is one producer's messages to one partition, so their order is known.
+struct Producer {
+    streams: Vec<(u32, u64)>,
+    turn: usize,
+    payload: usize,
+}
+
+/// A stretch of load.
+#[derive(Clone, Copy)]
+pub(crate) struct Phase {
+    /// Messages a second. Without it, producers send as fast as consumers keep up.
+    pub(crate) rate: Option<f64>,
+    pub(crate) duration: Duration,
+    pub(crate) count: u64,
+}
+
+pub(crate) struct Measured {
+    /// Messages a second that were pushed, and acked by every group.
+    pub(crate) rate: f64,
+    pub(crate) push_micros: Histogram<u64>,
+    pub(crate) delivery_micros: Histogram<u64>,
+}
+
+fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(3_600_000_000, 3).expect("an hour at three digits is in range")
+}
+
+impl Load {
+    pub(crate) fn new(client: Client, shape: Shape, payloads: Vec<Box<RawValue>>) -> Arc<Self> {
+        let streams = shape.partitions.max(shape.producers) as u32;
+        let producer = |first| {
+            let streams = (first..streams).step_by(shape.producers as usize).map(|stream| (stream, 0)).collect();
+            Producer { streams, turn: 0, payload: fastrand::usize(..payloads.len()) }.into()
+        };
+        Arc::new(Self {
+            client,
+            queue: format!("freshq-bench-{:08x}", fastrand::u32(..)),
+            origin: Instant::now(),
+            producers: (0..shape.producers as u32).map(producer).collect(),
+            pushed: AtomicU64::new(0),
+            acked: AtomicU64::new(0),
+            progress: Notify::new(),
+            check: Mutex::new(Check::new(shape.groups as usize, streams as usize)),
+            push_micros: Mutex::new(histogram()),
+            shape,
+            payloads,
+        })
+    }
+
+    /// Runs until it is dropped, or fails.
+    pub(crate) async fn consume(self: &Arc<Self>) -> Result<()> {
+        let mut consumers = tokio::task::JoinSet::new();
+        for group in (0..CONSUMERS).flat_map(|_| 0..self.shape.groups as usize) {
+            consumers.spawn(self.clone().consume_for(group));
+        }
+        consumers.join_next().await.expect("there is a consumer")?
+    }
+
+    async fn consume_for(self: Arc<Self>, group: usize) -> Result<()> {
+        let query = PopQuery {
+            batch: Some(self.shape.pop_batch as i64),
+            partitions: Some(0),
+            wait: Some(true),
+            consumer_group: Some(format!("group-{group}")),
+            subscription_mode: Some("all".to_owned()),
+            ..PopQuery::default()
+        };
+        loop {
+            let messages = self.client.pop(&self.queue, &query).await?;
+            let stamps = messages.iter().map(|message| Stamp::read(&message.transaction_id));
+            self.check.lock().see(group, stamps, self.origin.elapsed().as_micros() as u64);
+            let results =
+                self.client.ack(messages.iter().map(|message| message.ack(AckStatus::Completed)).collect()).await?;
+            self.acked.fetch_add(results.iter().filter(|result| result.success).count() as u64, Relaxed);
+            self.progress.notify_waiters();
+        }
+    }
+
+    /// Produces, and then waits for the consumers.
+    pub(crate) async fn run(self: &Arc<Self>, phase: Phase) -> Result<Measured> {
+        let (started, before) = (Instant::now(), self.pushed.load(Relaxed));
+        let producers = (0..self.producers.len()).map(|index| {
+            let task =
+                tokio_util::task::AbortOnDropHandle::new(tokio::spawn(self.clone().produce(index, phase, started)));
+            async { task.await? }
+        });
+        try_join_all(producers).await?;
+        while self.backlog() > 0 {
+            let progress = self.progress.notified();
+            if self.backlog() > 0 && timeout(DRAIN_PATIENCE, progress).await.is_err() {
+                break;
+            }
+        }
+        Ok(Measured {
+            rate: (self.pushed.load(Relaxed) - before) as f64 / started.elapsed().as_secs_f64(),
+            push_micros: std::mem::replace(&mut self.push_micros.lock(), histogram()),
+            delivery_micros: std::mem::replace(&mut self.check.lock().micros, histogram()),
+        })
+    }
+
+    pub(crate) fn faults(&self) -> Faults {
+        self.check.lock().faults(self.pushed.load(Relaxed))
+    }
+
+    fn backlog(&self) -> u64 {
+        self.pushed.load(Relaxed).saturating_sub(self.acked.load(Relaxed) / self.shape.groups)
+    }
+
+    async fn produce(self: Arc<Self>, index: usize, phase: Phase, started: Instant) -> Result<()> {
+        let (mut producer, Shape { batch, producers, pop_batch, .. }) =
+            (self.producers[index].lock().await, self.shape);
+        for push in (index as u64..).step_by(producers as usize) {
+            // Latency counts from here, however late the push really leaves.
+            let intended = match phase.rate {
+                Some(rate) => started + Duration::from_secs_f64(((push * batch) as f64 / rate).min(1e9)),
+                None => loop {
+                    let progress = self.progress.notified();
+                    if self.backlog() <= producers * batch + CONSUMERS * pop_batch {
+                        break Instant::now();
+                    }
+                    timeout(DRAIN_PATIENCE, progress).await?;
+                },
+            };
+            let count = batch.min(phase.count.saturating_sub(push * batch));
+            if intended.max(Instant::now()) - started >= phase.duration || count == 0 {
+                break;
+            }
+            if intended > Instant::now() {
+                sleep_until(intended).await;
+            }
+            let messages = producer.next(&self, count, (intended - self.origin).as_micros() as u64);
+            while let Err(error) = self.client.push(&self.queue, &messages).await {
+                let freshq_client::Error::Refused { retry_after: Some(pause), .. } = error else {
+                    return Err(error.into());
+                };
+                sleep(pause).await;
+            }
+            self.pushed.fetch_add(count, Relaxed);
+            self.push_micros.lock().saturating_record(intended.elapsed().as_micros() as u64);
+        }
+        Ok(())
+    }
+}
+
+impl Producer {
+    fn next(&mut self, load: &Load, count: u64, micros: u64) -> Vec<Outgoing> {
+        let messages = (0..count).map(|index| {
+            if load.shape.scatter || index == 0 {
+                self.turn = (self.turn + 1) % self.streams.len();
+            }
+            self.payload = (self.payload + 1) % load.payloads.len();
+            let (stream, sequence) = &mut self.streams[self.turn];
+            let stamp = Stamp { stream: *stream, sequence: std::mem::replace(sequence, *sequence + 1), micros };
+            let partition = (u64::from(*stream) % load.shape.partitions).to_string();
+            Outgoing::from(load.payloads[self.payload].clone()).partition(partition).id(stamp.write())
+        });
+        messages.collect()
+    }
+}

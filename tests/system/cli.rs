@@ -1,0 +1,114 @@
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Process, eventually, file, freshq, refused, run, start};
+
+fn json_of(command: &mut std::process::Command) -> Value {
+    serde_json::from_str(&run(command.arg("--json"))).unwrap()
+}
+
+#[tokio::test]
+async fn push_reads_a_file_as_people_save_it_and_sends_nothing_of_a_bad_one() {
+    let (_postgres, broker) = start().await;
+    let bad = file("{\"user\":{\"id\":1}}\n\n{oops}\n");
+    assert!(refused(broker.cli(&["push", "q"]).arg(bad.path())).contains("line 3"));
+    let saved =
+        file("\u{feff}{\"user\":{\"id\":18446744073709551616},\"n\":1}\r\n\r\n{\"user\":{\"id\":\"b\"},\"n\":2}");
+    let push =
+        || json_of(broker.cli(&["push", "q", "--partition-field", "user.id", "--id-field", "n"]).arg(saved.path()));
+    assert_eq!([push(), push()], [json!({"pushed": 2, "duplicates": 0}), json!({"pushed": 0, "duplicates": 2})]);
+    assert_eq!(broker.get("resources/queues/q").await["partitions"][0]["name"], "18446744073709551616");
+}
+
+#[tokio::test]
+async fn tail_without_a_group_consumes_nothing_and_leaves_nothing() {
+    let (_postgres, broker) = start().await;
+    broker.push("q", "p", 0..3).await;
+    broker.pop("q", "batch=1&autoAck=true").await;
+    assert_eq!(run(&mut broker.cli(&["tail", "q", "--from-start", "--limit", "2"])), "0\n1\n");
+    let lag = json_of(&mut broker.cli(&["lag"]));
+    assert_eq!((lag.as_array().unwrap().len(), &lag[0]["depth"]), (1, &json!(2)));
+    assert_eq!(json_of(&mut broker.cli(&["queues"]))[0]["messages"]["pending"], 2);
+    assert!(
+        run(&mut broker.cli(&["promise", "set", "q", "g", "--within", "1s", "--startup", "5s"]))
+            .contains("warm minimum")
+    );
+    run(&mut broker.cli(&["promise", "delete", "q", "g"]));
+    assert!(refused(&mut broker.cli(&["promise", "get", "q", "g"])).contains("no promise"));
+}
+
+#[test]
+fn simulate_gives_the_worked_example_and_refuses_nonsense() {
+    let report = json_of(&mut freshq(&["simulate", "--arrivals", "800,1200,1500,900,600,400", "--capacity", "1000"]));
+    assert_eq!(
+        (&report["depth"], &report["peakLagSeconds"]),
+        (&json!([0.0, 200.0, 700.0, 600.0, 200.0, 0.0]), &json!(0.7))
+    );
+    for (arrivals, capacity) in [("1", "0"), ("1", "-5"), ("1,x", "5"), ("-1", "5"), ("NaN", "5")] {
+        assert!(
+            refused(&mut freshq(&["simulate", "--arrivals", arrivals, "--capacity", capacity]))
+                .contains("invalid value")
+        );
+    }
+    let trace = file("Orders\r\nTime;Rate\r\n12:00;100,5\r\n12:01;900\r\n12:02;100\r\n");
+    let flags = ["simulate", "--within", "5s", "--worker-rate", "50", "--max-workers", "12", "--trace"];
+    let policies = json_of(freshq(&flags).arg(trace.path()))["policies"].take();
+    let share = |policy: usize, of: &str| policies[policy][of].as_f64().unwrap();
+    assert!(
+        share(0, "lateShare") < 0.01
+            && share(1, "lateShare") > 0.3
+            && share(2, "lateShare") < 0.01
+            && share(2, "refusedShare") > 0.1
+    );
+}
+
+#[tokio::test]
+async fn plan_measures_a_database_and_names_what_is_out_of_reach() {
+    let (postgres, broker) = start().await;
+    let sample = file(
+        (0..500).map(|n| format!("{{\"order\":{n},\"status\":\"shipped from the warehouse\"}}\n")).collect::<String>(),
+    );
+    let settings =
+        file(format!("sample = '{}'\nrate = '2.5k'\nhandler_time = '8ms'\nretention = '7d'", sample.path().display()));
+    let plan =
+        json_of(freshq(&["plan", "--rate", "1k", "--database-url", &postgres.url(), "--file"]).arg(settings.path()));
+    let figure = |key: &str| {
+        plan["figures"].as_array().unwrap().iter().find(|one| one["key"] == key).unwrap()["value"].as_f64().unwrap()
+    };
+    assert!(
+        plan["costs"]["isMeasured"] == true && figure("workers") == 10.0 && figure("compressedBytes") < 45.0,
+        "{plan}"
+    );
+    assert_eq!(broker.get("resources/queues").await["total"], 0);
+    let complaint = refused(freshq(&["plan", "--partitions", "2", "--file"]).arg(settings.path()));
+    assert!(complaint.contains("limit of partitions, 250 a second"), "{complaint}");
+    for (text, named) in [("\n", "no payloads"), ("1\n{\n", "line 2")] {
+        assert!(refused(freshq(&["plan", "--rate", "1"]).arg(file(text).path())).contains(named));
+    }
+}
+
+#[tokio::test]
+async fn bench_checks_its_messages_and_cleans_up_even_when_interrupted() {
+    let (_postgres, broker) = start().await;
+    let report = json_of(&mut broker.cli(&["bench", "--count", "2550", "--groups", "2", "--scatter"]));
+    assert_eq!(
+        (&report["messages"], &report["faults"]),
+        (&json!(2550), &json!({"lost": 0, "repeated": 0, "misordered": 0}))
+    );
+    let mut endless = Process::start(&mut broker.cli(&["bench", "--rate", "500", "--duration", "100s"]));
+    eventually("it has pushed", async || broker.get("resources/overview").await["messages"]["total"] != 0).await;
+    assert!(!endless.stop(Signal::INT).await.success());
+    assert_eq!(broker.get("resources/queues").await["total"], 0);
+}
+
+#[test]
+fn every_command_has_an_example_in_its_help() {
+    let help = run(&mut freshq(&["--help"]));
+    let commands =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    for command in commands.filter(|command| *command != "help") {
+        assert!(run(&mut freshq(&[command, "--help"])).contains(&format!("freshq {command} ")), "{command}");
+        assert!(run(&mut freshq(&[command, "--help"])).contains("Example"), "{command}");
+    }
+    assert!(run(&mut freshq(&["completions", "bash"])).contains("--max-workers"));
+}

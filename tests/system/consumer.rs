@@ -1,0 +1,158 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshq_client::{Message, Outcome, Settings};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::sync::{Barrier, Notify, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use crate::support::{Api, eventually, payloads, start};
+
+async fn drained(broker: &Api) {
+    eventually("the queue is drained", async || broker.get("lag").await[0]["depth"] == 0).await;
+}
+
+#[tokio::test]
+async fn partitions_run_side_by_side_and_each_in_order_past_failures() {
+    let (_postgres, broker) = start().await;
+    for partition in ["a", "b", "c"] {
+        broker.push("q", partition, 0..30).await;
+    }
+    let (done, all_three) = (Arc::new(Mutex::new(HashMap::<String, Vec<u32>>::new())), Arc::new(Barrier::new(3)));
+    let shared = (done.clone(), all_three);
+    let handler = move |message: Message| {
+        let (done, all_three) = shared.clone();
+        async move {
+            let n: u32 = message.json().unwrap();
+            if n == 0 {
+                all_three.wait().await;
+            }
+            if n % 7 == 5 && message.attempt == 1 {
+                return Err("not this time");
+            }
+            done.lock().entry(message.partition).or_default().push(n);
+            Ok(())
+        }
+    };
+    let consumer = broker
+        .client()
+        .consumer("q", "g")
+        .from_start()
+        .settings(Settings { concurrency: Some(8), ..Settings::default() });
+    let summary = consumer.run(handler, drained(&broker)).await.unwrap();
+    assert!(summary.completed == 90 && summary.failed > 0);
+    assert!(done.lock().values().all(|numbers| *numbers == Vec::from_iter(0..30)));
+}
+
+#[tokio::test]
+async fn each_outcome_and_each_accident_concerns_its_message_alone() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", ["retry", "panic", "fine", "hang", "dead", "fail", "fine"]).await;
+    let handler = async |message: Message| match message.json().unwrap() {
+        "retry" if message.attempt < 3 => Outcome::Retry(Duration::from_millis(10)),
+        "panic" => panic!("on purpose"),
+        "hang" => std::future::pending().await,
+        "dead" => Outcome::DeadLetter("hopeless".to_owned()),
+        "fail" => Outcome::Fail("broke".to_owned()),
+        _ => Outcome::Complete,
+    };
+    let settings = Settings { timeout: Some(Duration::from_millis(200)), ..Settings::default() };
+    let summary = broker
+        .client()
+        .consumer("q", "g")
+        .from_start()
+        .settings(settings)
+        .run(handler, drained(&broker))
+        .await
+        .unwrap();
+    let errors: Vec<_> = broker.messages("dlq").await.iter().map(|letter| letter["errorMessage"].clone()).collect();
+    assert_eq!(errors, ["broke", "hopeless", "the handler timed out after 200ms", "the handler panicked: on purpose"]);
+    assert_eq!(summary.completed, 3);
+}
+
+#[tokio::test]
+async fn a_batch_handler_gets_one_partition_at_a_time() {
+    let (_postgres, broker) = start().await;
+    broker.push("q", "a", 0..3).await;
+    broker.push("q", "b", 0..6).await;
+    let handler = async |batch: Vec<Message>| {
+        assert!(batch.len() <= 4 && batch.iter().all(|m| m.partition == batch[0].partition))
+    };
+    let summary = broker.client().consumer("q", "g").from_start().run_batches(handler, drained(&broker)).await.unwrap();
+    assert_eq!((summary.completed, summary.failed), (9, 0));
+}
+
+#[tokio::test]
+async fn a_range_that_cannot_start_in_time_is_handed_back_without_a_retry() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", 0..4).await;
+    let settings = Settings { queue_margin: Some(Duration::from_millis(200)), ..Settings::default() };
+    let slow = async |_| tokio::time::sleep(Duration::from_millis(250)).await;
+    let summary =
+        broker.client().consumer("q", "g").from_start().settings(settings).run(slow, drained(&broker)).await.unwrap();
+    assert!(summary.completed == 4 && summary.stale_ranges >= 3, "{summary:?}");
+}
+
+#[tokio::test]
+async fn shutdown_finishes_what_runs_and_hands_back_the_rest() {
+    let (_postgres, broker) = start().await;
+    broker.push("q", "p", 0..4).await;
+    let (started, stopped) = (CancellationToken::new(), CancellationToken::new());
+    let tokens = (started.clone(), stopped.clone());
+    let handler = move |_| {
+        tokens.0.cancel();
+        tokens.1.clone().cancelled_owned()
+    };
+    let stop = async {
+        started.cancelled().await;
+        stopped.cancel();
+    };
+    let summary = broker.client().consumer("q", "g").from_start().run(handler, stop).await.unwrap();
+    assert_eq!((summary.completed, summary.handed_back), (1, 3));
+    assert_eq!(payloads(&broker.pop("q", "").await), json!([1, 2, 3]));
+}
+
+#[tokio::test]
+async fn a_lease_is_renewed_and_losing_it_cancels_the_handler() {
+    let (postgres, broker) = start().await;
+    broker.push("q", "p", [1]).await;
+    let (starts, mut started) = mpsc::unbounded_channel();
+    let handler = move |_| {
+        let alive = CancellationToken::new();
+        starts.send(alive.clone()).unwrap();
+        async move { (alive.drop_guard(), std::future::pending::<()>().await).1 }
+    };
+    let script = async {
+        let handler_dropped = started.recv().await.unwrap();
+        eventually("it outlives its first lease", async || {
+            postgres.sql("select version > 6 from freshq.cursors").await == "t"
+        })
+        .await;
+        assert!(!handler_dropped.is_cancelled());
+        broker.post("consumer-groups/g/queues/q/seek", json!({"toEnd": true})).await;
+        handler_dropped.cancelled().await;
+    };
+    let summary = broker.client().consumer("q", "g").from_start().run(handler, script).await.unwrap();
+    assert_eq!(summary.failed + summary.completed, 0);
+}
+
+#[tokio::test]
+async fn a_consumer_rides_out_a_restart_of_its_broker() {
+    let (_postgres, mut broker) = start().await;
+    let (handled, consumer) = (Arc::new(Notify::new()), broker.client().consumer("q", "g").from_start());
+    let bell = handled.clone();
+    let script = async {
+        for signal in [Signal::KILL, Signal::TERM] {
+            broker.restart(signal).await;
+            broker.push("q", "p", [1]).await;
+            handled.notified().await;
+            drained(&broker).await;
+        }
+    };
+    assert_eq!(consumer.run(move |_| std::future::ready(bell.notify_one()), script).await.unwrap().completed, 2);
+}

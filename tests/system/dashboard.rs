@@ -1,0 +1,159 @@
+//! The dashboard in headless Chromium, by real clicks.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::auth::{SECRET, token};
+use crate::support::{Api, Process, eventually, free_port, start, start_with};
+
+const HTML: &str = "<img src=x onerror=\"document.title='hacked'\">";
+
+struct Browser {
+    session: Api,
+    driver: Process,
+}
+
+impl Browser {
+    async fn open(url: &str) -> Self {
+        use std::os::unix::process::CommandExt;
+        let port = free_port();
+        let driver = Process::start(Command::new("chromedriver").arg(format!("--port={port}")).process_group(0));
+        let api = Api::new(format!("http://127.0.0.1:{port}"));
+        eventually("chromedriver listens", async || api.try_call("GET", "/status", "").await.is_ok()).await;
+        let arguments = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-dev-shm-usage",
+            "--disable-background-networking",
+            "--window-size=1400,1000",
+        ];
+        let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let id =
+            api.post("/session", json!({"capabilities": {"alwaysMatch": wanted}})).await["value"]["sessionId"].take();
+        let browser = Self { session: Api::new(format!("{}/session/{}", api.url, id.as_str().unwrap())), driver };
+        browser.session.post("/url", json!({"url": url})).await;
+        browser
+    }
+
+    async fn script(&self, script: &str) -> Value {
+        self.session.post("/execute/sync", json!({"script": format!("return {script}"), "args": []})).await["value"]
+            .take()
+    }
+
+    async fn sees(&self, text: &str) {
+        eventually(&format!("the page says {text}"), async || {
+            self.script("document.body.innerText").await.as_str().unwrap().contains(text)
+        })
+        .await;
+    }
+
+    /// Tries again if the page replaces the element meanwhile.
+    async fn act(&self, xpath: &str, action: &str, body: Value) {
+        eventually(&format!("{xpath} takes a {action}"), async || {
+            let found = self.session.call("POST", "/element", json!({"using": "xpath", "value": xpath})).await;
+            let id =
+                found.json()["value"].as_object().and_then(|value| value.values().next()?.as_str().map(str::to_owned));
+            found.status == 200
+                && self.session.call("POST", &format!("/element/{}/{action}", id.unwrap()), &body).await.status == 200
+        })
+        .await;
+    }
+
+    async fn click(&self, text: &str) {
+        self.act(&format!("//*[self::a or self::button][normalize-space()='{text}']"), "click", json!({})).await;
+    }
+
+    async fn fill(&self, xpath: &str, text: &str) {
+        self.act(xpath, "clear", json!({})).await;
+        self.act(xpath, "value", json!({"text": text})).await;
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let group = rustix::process::Pid::from_raw(self.driver.id() as i32).unwrap();
+        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_promise_is_set_broken_and_kept_again() {
+    let (_postgres, broker) = start().await;
+    let browser = Browser::open(&broker.url).await;
+    browser.sees("freshq push orders").await;
+    broker.pop("q", "").await;
+    browser.click("g").await;
+    browser.fill("//input[@name='maxLagSeconds']", "3").await;
+    browser.click("Set promise").await;
+    browser.sees("The promise is set").await;
+    browser.click("Promises").await;
+    browser.sees("Every promise is kept").await;
+
+    broker.push("q", "p", 0..5000).await;
+    tokio::select! {
+        () = browser.sees("✕ broken") => {}
+        () = eventually("never", async || broker.pop("q", "batch=1&autoAck=true").await.is_empty()) => panic!("it never broke"),
+    }
+    browser.click("q / g").await;
+    browser.click("Skip to the end").await;
+    browser.click("Go ahead").await;
+    browser.sees("✓ kept").await;
+    browser.session.post("/window/rect", json!({"width": 380, "height": 800})).await;
+    assert_eq!(browser.script("document.documentElement.scrollWidth <= innerWidth").await, true);
+    assert_eq!(browser.session.post("/se/log", json!({"type": "browser"})).await["value"], json!([]));
+
+    broker.process.signal(rustix::process::Signal::KILL);
+    browser.sees("Stale").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_dead_letter_stays_text_and_is_replayed_by_who_may() {
+    let (_postgres, broker) = start_with(&format!("[auth]\nsecret = '{SECRET}'")).await;
+    let [reader, admin] = ["read-only", "admin"].map(|role| token(&["--role", role]));
+    let api = broker.with_header("authorization", &admin);
+    let payload = format!("[{},18446744073709551616,1.10]", json!(HTML));
+    api.call(
+        "POST",
+        "push",
+        format!(r#"{{"items":[{{"queue":{0},"partition":{0},"payload":{payload}}}]}}"#, json!(HTML)),
+    )
+    .await
+    .ok();
+    let mut ack = api.pop_as(HTML, HTML, "").await.remove(0);
+    (ack["status"], ack["error"]) = ("dlq".into(), format!("<script>{HTML}</script>").into());
+    api.post("ack", ack).await;
+
+    let browser = Browser::open(&broker.url).await;
+    for (token, may_change) in [(reader, false), (admin, true)] {
+        browser.fill("//input[@id='token']", &token).await;
+        browser.click("Sign in").await;
+        for (page, text) in [
+            ("Queues", "Growth a day"),
+            ("Messages", &payload),
+            ("Promises", "without a promise"),
+            ("Dead letters", "<script>"),
+        ] {
+            browser.click(page).await;
+            browser.sees(text).await;
+            browser.sees(HTML).await;
+            assert_eq!(browser.script("document.querySelectorAll('main img, main script').length").await, 0);
+        }
+        browser.sees(&payload).await;
+        assert_eq!(browser.script("document.body.innerText.includes('Replay')").await, may_change);
+        if !may_change {
+            browser.click("Sign out").await;
+        }
+    }
+    for answer in ["Cancel", "Go ahead"] {
+        assert_eq!(api.get("dlq").await["total"], 1);
+        browser.click("Replay").await;
+        browser.click(answer).await;
+    }
+    browser.sees("There are none").await;
+    assert_eq!(api.pop_as(HTML, HTML, "").await.len(), 1);
+    browser.click("Capacity").await;
+    browser.sees("Messages per push commit").await;
+}

@@ -1,0 +1,44 @@
+//! What the repository ships beside the code must work as written.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{Broker, Postgres, file, run, start};
+
+#[tokio::test]
+async fn the_sample_config_works_as_it_is_and_with_every_default_spelt_out() {
+    let (postgres, sample) = (Postgres::start(""), include_str!("../../deploy/freshq.toml"));
+    for config in [sample.to_owned(), sample.replace("\n#: ", "\n")] {
+        Broker::start(&postgres.url(), &config).await.push("q", "p", [1]).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs promtool"]
+async fn promtool_accepts_the_metrics_and_the_alert_rules() {
+    let (_postgres, broker) = start().await;
+    broker.promise("a%22%7D%20%5C", "g", json!({"maxLagSeconds": 5})).await;
+    broker.push("a\"} \\", "partition-name", [1]).await;
+    let page = broker.call("GET", "/metrics/prometheus", "").await.text;
+    assert!(
+        page.contains(r#"freshq_group_depth{queue="a\"} \\",group="g"} 1"#) && !page.contains("partition-name"),
+        "{page}"
+    );
+    run(Command::new("promtool").args(["check", "metrics"]).stdin(file(&page).reopen().unwrap()));
+    run(Command::new("promtool").args(["test", "rules", "deploy/prometheus/rules_test.yml"]));
+    let words = include_str!("../../deploy/prometheus/rules.yml").split(|c: char| !c.is_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with("freshq_")).for_each(|series| assert!(page.contains(series), "{series}"));
+}
+
+#[tokio::test]
+#[ignore = "needs node, and a python3 with queen-mq"]
+async fn the_python_and_javascript_examples_run() {
+    let (_postgres, broker) = start().await;
+    for (program, example) in [("python3", "examples/python/orders.py"), ("node", "examples/javascript/orders.mjs")] {
+        let printed = run(Command::new(program).arg(example).env("FRESHQ_URL", &broker.url));
+        assert_eq!(printed, "billed order 1\nbilled order 2\nbilled order 3\n");
+    }
+    let lag = broker.get("lag").await;
+    assert!(lag.as_array().unwrap().iter().all(|group| group["depth"] == 0), "{lag}");
+}

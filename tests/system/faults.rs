@@ -1,0 +1,127 @@
+//! One fault at a time. `history` mixes them.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{Broker, Postgres, Proxy, eventually, freshq, payloads, run, start};
+
+#[tokio::test]
+async fn the_private_database_survives_kill_9() {
+    let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
+    let mut broker = Broker::launch(freshq(&["serve", "--data-dir", folder.path().to_str().unwrap()]), "");
+    broker.ready().await;
+    broker.push("q", "p", [1]).await;
+    broker.restart(Signal::KILL).await;
+    let kept = payloads(&broker.pop("q", "").await);
+    assert!(broker.process.stop(Signal::TERM).await.success());
+    assert_eq!(kept, json!([1]));
+    assert!(!folder.path().join("postgres/postmaster.pid").exists());
+}
+
+#[tokio::test]
+async fn sigterm_ends_parked_pops() {
+    let (_postgres, mut broker) = start().await;
+    let (reply, ()) = tokio::join!(broker.call("GET", "pop/queue/q?wait=true&timeout=300000", ""), async {
+        broker.parked(1).await;
+        broker.process.signal(Signal::TERM);
+    });
+    assert_eq!(reply.status, 204);
+    assert!(broker.process.ended().await.success());
+}
+
+#[tokio::test]
+async fn an_outage_is_a_503_and_a_parked_pop_outlasts_it() {
+    let (postgres, first) = start().await;
+    let mut second = Broker::start(&postgres.url(), "").await;
+    let breaker = r#"backpressure_circuit_breaker_state{controller="database"}"#;
+    let (popped, ()) = tokio::join!(first.pop("q", "wait=true&timeout=100000"), async {
+        first.parked(1).await;
+        postgres.crash();
+        assert_eq!(second.try_push("q", "p", [0]).await.status, 503);
+        eventually("the breaker opens", async || first.metric(breaker).await > 0.0).await;
+        for path in ["/health", "pop/queue/q"] {
+            assert_eq!(first.call("GET", path, "").await.status, 503);
+        }
+        postgres.control(&["start"]);
+        second.ready().await;
+        second.push("q", "p", [1]).await;
+    });
+    assert_eq!((payloads(&popped), first.metric(breaker).await), (json!([1]), 0.0));
+}
+
+#[tokio::test]
+async fn a_read_only_spell_gives_retryable_errors_and_few_log_lines() {
+    let (postgres, broker) = start().await;
+    broker.push("q", "p", [1]).await;
+    broker.pop("q", "autoAck=true").await;
+    broker.push("q", "p", [2]).await;
+    postgres.set("default_transaction_read_only", "on").await;
+    eventually("writes fail", async || broker.try_push("other", "p", [0]).await.status == 503).await;
+    for _ in 0..100 {
+        assert_eq!(broker.try_push("q", "p", [0]).await.status, 503);
+    }
+    assert_eq!(broker.call("GET", "pop/queue/q?consumerGroup=g", "").await.status, 503);
+    postgres.set("default_transaction_read_only", "off").await;
+    eventually("writes work", async || broker.try_push("q", "p", [3]).await.status == 201).await;
+    assert_eq!(payloads(&broker.pop("q", "wait=true").await), json!([2, 3]));
+    assert!(broker.process.output().matches("WARN").count() < 15);
+}
+
+#[tokio::test]
+async fn a_commit_whose_reply_was_lost_is_a_503_and_is_delivered_once() {
+    let postgres = Postgres::start("");
+    let proxy = Proxy::start(postgres.port, "freshq.write").await;
+    let mut broker = Broker::start(&format!("postgres://app@127.0.0.1:{}/app", proxy.port), "").await;
+    broker.pop("q", "").await;
+    proxy.cut_replies(1);
+    let push = json!({"items": [{"queue": "q", "transactionId": "1", "payload": 1}]});
+    assert_eq!(broker.call("POST", "push", push).await.status, 503);
+    broker.ready().await;
+    assert_eq!(broker.push_id("q", "1").await, "duplicate");
+    assert_eq!(payloads(&broker.drain("g", "q").await), json!([1]));
+}
+
+#[tokio::test]
+async fn brokers_that_start_together_migrate_once_even_if_one_dies_at_it() {
+    let postgres = Postgres::start("");
+    let (obstacle, launch) =
+        (postgres.connect("app").await, || Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), ""));
+    obstacle.batch_execute("begin; create schema freshq").await.unwrap();
+    let blocked = async |count: &str| postgres.sql("select count(*) from pg_locks where not granted").await == count;
+    let mut doomed = launch();
+    eventually("one is migrating", async || blocked("1").await).await;
+    let mut others: Vec<_> = (0..7).map(|_| launch()).collect();
+    eventually("the others wait for it", async || blocked("8").await).await;
+    doomed.process.stop(Signal::KILL).await;
+    obstacle.batch_execute("rollback").await.unwrap();
+    for broker in &mut others {
+        broker.ready().await;
+    }
+    assert_eq!(postgres.sql("select count(distinct applied_at) from freshq.migrations").await, "1");
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_wrong_clock_and_an_odd_zone_change_nothing() {
+    let postgres = Postgres::start("timezone = 'Asia/Kolkata'");
+    let library = run(std::process::Command::new("faketime").args(["-f", "+0", "printenv", "LD_PRELOAD"]));
+    for (queue, skew) in [("ahead", "+5m"), ("behind", "-5m")] {
+        let mut command = freshq(&["serve", "--database-url", &postgres.url()]);
+        command.env("LD_PRELOAD", library.trim()).env("FAKETIME", skew).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        let mut broker = Broker::launch(command, "");
+        broker.ready().await;
+        broker.configure(queue, json!({"delayedProcessing": 1})).await;
+        broker.push(queue, "p", [1]).await;
+        let leased = broker.pop(queue, "wait=true&leaseSeconds=1").await;
+        let age = format!("select now() - '{}' between '1 s' and '2 min'", leased[0]["createdAt"].as_str().unwrap());
+        assert_eq!(postgres.sql(&age).await, "t");
+        assert_eq!(broker.pop(queue, "wait=true&leaseSeconds=100").await[0]["attempt"], 2);
+        assert!(broker.pop(queue, "").await.is_empty());
+        assert!(
+            (0.9..120.0)
+                .contains(&broker.get(&format!("lag?queue={queue}")).await[0]["oldestSeconds"].as_f64().unwrap())
+        );
+    }
+}

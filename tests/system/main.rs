@@ -1,0 +1,23 @@
+//! freshq as its users meet it: the real binary, real sockets, and a PostgreSQL for each test.
+//!
+//! Tests that need more than PostgreSQL are `#[ignore]`d and name what they need. CI runs them too.
+
+mod admission;
+mod auth;
+mod bad_input;
+mod cli;
+mod consumer;
+mod dashboard;
+mod delivery;
+mod doctor;
+mod documents;
+mod faults;
+mod history;
+mod postgres;
+mod producer;
+mod promises;
+mod protocol;
+mod sql;
+mod support;
+mod upkeep;
+mod work;

@@ -1,0 +1,126 @@
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use freshq_local_postgres::Programs;
+use tempfile::TempDir;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::{free_port, run};
+
+/// A durable cluster on loopback. Brokers use the role `app`, which owns its database and is no superuser.
+pub(crate) struct Postgres {
+    pub(crate) port: u16,
+    programs: Programs,
+    folder: TempDir,
+}
+
+impl Postgres {
+    /// `settings` are lines of postgresql.conf.
+    pub(crate) fn start(settings: &str) -> Self {
+        let postgres = Self::empty();
+        run(postgres
+            .program("initdb")
+            .args(["-NU", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"])
+            .arg(postgres.data()));
+        postgres.configure(&format!("shared_buffers = 32MB\n{settings}"));
+        postgres.control(&["start"]);
+        let setup = ["-c", "create role app login", "-c", "create database app owner app"];
+        run(postgres.client_program("psql").args(setup));
+        postgres
+    }
+
+    /// A standby that streams from this one.
+    pub(crate) fn replica(&self) -> Self {
+        let replica = Self::empty();
+        run(self.client_program("pg_basebackup").args(["-RN", "--checkpoint=fast", "-D"]).arg(replica.data()));
+        replica.configure("");
+        replica.control(&["start"]);
+        replica
+    }
+
+    fn empty() -> Self {
+        let folder = tempfile::Builder::new()
+            .prefix("freshq-test-")
+            .permissions(fs::Permissions::from_mode(0o755))
+            .tempdir()
+            .unwrap();
+        Programs::hand_over(folder.path()).unwrap();
+        let programs = Programs::find(None, None).expect("the tests need PostgreSQL 15 or later on this machine");
+        Self { port: free_port(), programs, folder }
+    }
+
+    pub(crate) fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// Takes effect at the next start.
+    pub(crate) fn configure(&self, settings: &str) {
+        let mut file = fs::File::options().append(true).open(self.data().join("postgresql.conf")).unwrap();
+        writeln!(
+            file,
+            "port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n{settings}",
+            self.port
+        )
+        .unwrap();
+    }
+
+    pub(crate) fn program(&self, name: &str) -> Command {
+        self.programs.command(name).unwrap()
+    }
+
+    pub(crate) fn client_program(&self, name: &str) -> Command {
+        let mut command = self.program(name);
+        command.args(["-h", "127.0.0.1", "-U", "postgres", "-p", &self.port.to_string()]);
+        command
+    }
+
+    /// Runs `pg_ctl`.
+    pub(crate) fn control(&self, arguments: &[&str]) {
+        run(self
+            .program("pg_ctl")
+            .arg("-D")
+            .arg(self.data())
+            .arg("-l")
+            .arg(self.folder.path().join("log"))
+            .args(arguments));
+    }
+
+    pub(crate) fn crash(&self) {
+        self.control(&["stop", "--mode=immediate"]);
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://app@127.0.0.1:{}/app", self.port)
+    }
+
+    pub(crate) async fn connect(&self, role: &str) -> Client {
+        let url = format!("postgres://{role}@127.0.0.1:{}/app", self.port);
+        let (client, connection) = tokio_postgres::connect(&url, NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+    }
+
+    /// Runs statements as the superuser, and returns the last row's first value.
+    pub(crate) async fn sql(&self, statements: &str) -> String {
+        let messages = self.connect("postgres").await.simple_query(statements).await.unwrap();
+        let value = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+            _ => None,
+        };
+        messages.iter().rev().find_map(value).unwrap_or_default()
+    }
+
+    pub(crate) async fn set(&self, setting: &str, value: &str) {
+        self.sql(&format!("alter system set {setting} = '{value}'")).await;
+        self.control(&["reload"]);
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        let _ = self.program("pg_ctl").args(["stop", "--mode=immediate", "-D"]).arg(self.data()).output();
+    }
+}

@@ -30,6 +30,9 @@ pub(crate) struct Shape {
     /// Pushes that may be in flight at once
     #[arg(long, default_value = "32", value_parser = at_most::<10_000>)]
     pub(crate) producers: u64,
+    /// Pops that each group may have in flight at once
+    #[arg(long, default_value = "4", value_parser = at_most::<1000>)]
+    pub(crate) consumers: u64,
     /// Messages in one pop
     #[arg(long, default_value = "500", value_parser = at_most::<10_000>)]
     pub(crate) pop_batch: u64,

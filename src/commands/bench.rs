@@ -207,7 +207,7 @@ impl Percentiles {
 
 impl Report {
     fn text(&self) -> String {
-        let Shape { batch, scatter, partitions, groups, producers, pop_batch } = self.shape;
+        let Shape { batch, scatter, partitions, groups, producers, consumers, pop_batch } = self.shape;
         let (Faults { lost, repeated, misordered }, database) = (self.faults, &self.database);
         let (spread, fsync) =
             (if scatter { "scattered over" } else { "each to one of" }, if database.fsync { "on" } else { "OFF" });
@@ -227,7 +227,7 @@ impl Report {
                 format!("{} messages: {lost} lost, {repeated} repeated, {misordered} out of order", self.messages),
             ),
             ("Load", format!("{producers} producers, pushes of {batch} {spread} {partitions} partitions")),
-            ("", format!("groups: {groups}, pops of {pop_batch}, explicit acks")),
+            ("", format!("{groups} × {consumers} consumers, pops of {pop_batch}, explicit acks")),
             (
                 "",
                 format!(

@@ -21,8 +21,6 @@ use check::{Check, Stamp};
 
 use crate::sample::Shape;
 
-/// Consumers in each group.
-const CONSUMERS: u64 = 4;
 /// With no delivery for this long, what is missing counts as lost.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -94,7 +92,7 @@ impl Load {
     /// Runs until it is dropped, or fails.
     pub(crate) async fn consume(self: &Arc<Self>) -> Result<()> {
         let mut consumers = tokio::task::JoinSet::new();
-        for group in (0..CONSUMERS).flat_map(|_| 0..self.shape.groups as usize) {
+        for group in (0..self.shape.consumers).flat_map(|_| 0..self.shape.groups as usize) {
             consumers.spawn(self.clone().consume_for(group));
         }
         consumers.join_next().await.expect("there is a consumer")?
@@ -159,7 +157,7 @@ impl Load {
                 Some(rate) => started + Duration::from_secs_f64(((push * batch) as f64 / rate).min(1e9)),
                 None => loop {
                     let progress = self.progress.notified();
-                    if self.backlog() <= producers * batch + CONSUMERS * pop_batch {
+                    if self.backlog() <= producers * batch + self.shape.consumers * pop_batch {
                         break Instant::now();
                     }
                     timeout(DRAIN_PATIENCE, progress).await?;

@@ -30,9 +30,9 @@ impl Costs {
     pub(crate) const ASSUMED: Self = Self {
         is_measured: false,
         commit_seconds: 1e-3,
-        segment_seconds: 16e-6,
-        cursor_seconds: 8e-6,
-        byte_seconds: 8e-9,
+        segment_seconds: 12e-6,
+        cursor_seconds: 7e-6,
+        byte_seconds: 23e-9,
         max_connections: 97.0,
     };
 

@@ -166,6 +166,9 @@ impl Planner<'_> {
         } else if let Some(better) = larger(shape.producers).map(|producers| Shape { producers, ..shape }).find(reaches)
         {
             format!("keep {} pushes in flight, {}", better.producers, gain(better))
+        } else if let Some(better) = larger(shape.consumers).map(|consumers| Shape { consumers, ..shape }).find(reaches)
+        {
+            format!("keep {} pops in flight, {}", better.consumers, gain(better))
         } else if let Some(better) =
             Some(Shape { scatter: false, batch: shape.batch.max(100), ..shape }).filter(reaches)
         {
@@ -226,13 +229,9 @@ impl Planner<'_> {
                 "without retention it never levels off".into(),
             );
         }
-        let commits = format!(
-            "{} for pushes of {} messages + {} for claims and acks",
-            amount(pace.push_commits),
-            amount(pace.per_commit),
-            amount(pace.cursor_commits)
-        );
-        add("commitsPerSecond", "Commits a second", pace.push_commits + pace.cursor_commits, amount, commits);
+        let commits =
+            format!("{per_second} in commits of {} messages, with their claims and acks", amount(pace.per_commit));
+        add("commitsPerSecond", "Commits a second", pace.commits * rate, amount, commits);
         add(
             "walBytesPerSecond",
             "WAL a second",

@@ -154,5 +154,9 @@ async fn a_consumer_rides_out_a_restart_of_its_broker() {
             drained(&broker).await;
         }
     };
-    assert_eq!(consumer.run(move |_| std::future::ready(bell.notify_one()), script).await.unwrap().completed, 2);
+    let handler = move |_| {
+        bell.notify_one();
+        std::future::ready(())
+    };
+    assert_eq!(consumer.run(handler, script).await.unwrap().completed, 2);
 }

@@ -41,7 +41,7 @@ async fn risky_settings_and_an_old_snapshot_are_found() {
 
 #[tokio::test]
 async fn a_slow_commit_and_clients_that_do_not_batch_are_found() {
-    let postgres = Postgres::start("commit_delay = 20000\ncommit_siblings = 0");
+    let postgres = Postgres::start("commit_delay = 100000\ncommit_siblings = 0");
     let broker = Broker::start(&postgres.url(), "").await;
     for code in ["commit_bound", "unbatched"] {
         finds_while(&broker, code, async || {

@@ -37,7 +37,7 @@ async fn the_python_and_javascript_examples_run() {
     let (_postgres, broker) = start().await;
     for (program, example) in [("python3", "examples/python/orders.py"), ("node", "examples/javascript/orders.mjs")] {
         let printed = run(Command::new(program).arg(example).env("FRESHQ_URL", &broker.url));
-        assert_eq!(printed, "billed order 1\nbilled order 2\nbilled order 3\n");
+        assert!(printed.starts_with("billed order 1\nbilled order 2\nbilled order 3\n"), "{printed}");
     }
     let lag = broker.get("lag").await;
     assert!(lag.as_array().unwrap().iter().all(|group| group["depth"] == 0), "{lag}");

@@ -178,7 +178,11 @@ impl Broker {
         let listen = async {
             loop {
                 let world = self.last_world();
-                let hear = |sender| (sender != self.id).then(|| nudged.notify_one()).unwrap_or_default();
+                let hear = |sender| {
+                    if sender != self.id {
+                        nudged.notify_one();
+                    }
+                };
                 tokio::select! {
                     lost = Store::listen(url, hear) => tracing::debug!(?lost, "not listening for wake-ups"),
                     () = world.ended() => {}

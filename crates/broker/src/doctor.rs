@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::promises::Standing;
 
 const OLD_SNAPSHOT_SECONDS: f64 = 30.0;
+const SLOW_COMMIT_MILLIS: f64 = 2.5;
 const NOTABLE_GROWTH_PER_DAY: i64 = 1 << 30;
 /// Less work than this, in seconds of it, says nothing about a load.
 const LEAST_SECONDS: f64 = 3.0;
@@ -74,7 +75,8 @@ fn of_load(work: &Work, reread_ids: u64) -> Vec<Finding> {
         return findings;
     }
     let (four, pushes_per_second) = (work.four_numbers(), work.pushes as f64 / work.seconds);
-    if work.commit_seconds > 0.8 * work.seconds {
+    // Under any steady load some commit is under way, which is no limit while commits are quick.
+    if work.commit_seconds > 0.7 * work.seconds && four.commit_millis > SLOW_COMMIT_MILLIS {
         let problem =
             format!("A commit is under way nearly all the time, and each takes {:.1} ms.", four.commit_millis);
         let remedy = "Send more with each request or more requests at once; then try a disk with a faster flush.";

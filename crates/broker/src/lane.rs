@@ -19,9 +19,9 @@ const STATEMENT_WEIGHT: usize = 4 << 20;
 const FIXED_WEIGHT: f64 = 100_000.0;
 /// The weight of changing or finding one row.
 pub(crate) const ROW_WEIGHT: usize = 1000;
-/// How much the shortest round trip grows with each one that is longer.
-const FORGETFULNESS: Duration = Duration::from_micros(20);
-const IN_FLIGHT_MAX: usize = 4;
+/// Found on two cores, where both less and more cost throughput.
+const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
+const LIMIT_MAX: usize = 3;
 
 pub(crate) trait Job: Send + Sized + 'static {
     type Reply: Send;
@@ -51,8 +51,7 @@ struct State<J: Job> {
     urgent: VecDeque<Waiting<J>>,
     /// Of the jobs in both lines.
     weight: usize,
-    /// About the shortest round trip of late.
-    quickest: Duration,
+    seconds_per_weight: f64,
     keys_in_flight: HashSet<u64>,
     in_flight: usize,
     limiter: Vegas,
@@ -71,41 +70,32 @@ impl<J: Job> Default for Lane<J> {
             waiting: VecDeque::new(),
             urgent: VecDeque::new(),
             weight: 0,
-            quickest: Duration::ZERO,
+            seconds_per_weight: 0.0,
             keys_in_flight: HashSet::default(),
             in_flight: 0,
-            limiter: Vegas::new(tune("FQ_MAX", IN_FLIGHT_MAX)),
+            limiter: Vegas::new(LIMIT_MAX),
         }))
     }
 }
 
 impl<J: Job> Lane<J> {
     pub(crate) fn limit(&self) -> usize {
-        self.0.lock().limiter.limit()
+        self.0.lock().limiter.limit() + 1
     }
 
-    /// How long the first job in line has waited.
+    /// How long a job that joined the line now would wait, by the line's weight or by the wait of its first job.
     pub(crate) fn delay(&self) -> Duration {
-        self.0.lock().waiting.front().map_or(Duration::ZERO, |first| first.since.elapsed())
+        let state = self.0.lock();
+        let expected = Duration::from_secs_f64(state.weight as f64 * state.seconds_per_weight);
+        state.waiting.front().map_or(Duration::ZERO, |first| first.since.elapsed().max(expected))
     }
 }
-
-fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-static WORTH: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_WORTH", 200_000));
-static SLOW: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_SLOW", 1500));
-static FORCE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_FORCE", 0));
-static SLOWWORTH: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_SLOWWORTH", 0));
-static YIELD: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_YIELD", 0));
-static GATHER: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("FQ_GATHER", 0));
 
 impl<J: Job> State<J> {
-    /// Whether a statement may start beside `others`. It costs the database as much as a hundred rows do,
-    /// which pays only if it is well filled, or if the others mostly wait for the disk or the network.
+    /// Whether a statement may start beside `others`. Only a well-filled one pays for its commit. One more than
+    /// the limiter finds is allowed, so that the database need not wait while the next is prepared.
     fn may_start(&self, others: usize) -> bool {
-        let pays = self.weight >= *WORTH || (self.quickest.as_micros() as usize > *SLOW && self.weight >= *SLOWWORTH);
-        others == 0 || (others < self.limiter.limit().max(*FORCE) && pays)
+        others == 0 || (others <= self.limiter.limit() && self.weight >= WORTH_A_STATEMENT)
     }
 
     /// The next statement's jobs. One that must wait for a key also keeps later ones off its other keys.
@@ -157,16 +147,6 @@ impl World {
 async fn drive<J: Job>(world: Arc<World>) {
     let lane = J::lane(&world);
     loop {
-        for _ in 0..*YIELD {
-            tokio::task::yield_now().await;
-        }
-        for _ in 0..*GATHER {
-            let before = lane.0.lock().weight;
-            tokio::task::yield_now().await;
-            if lane.0.lock().weight == before {
-                break;
-            }
-        }
         let (taken, weight, keys) = {
             let mut state = lane.0.lock();
             let (taken, weight) = if state.may_start(state.in_flight - 1) { state.take() } else { (Vec::new(), 0) };
@@ -185,7 +165,10 @@ async fn drive<J: Job>(world: Arc<World>) {
             let mut state = lane.0.lock();
             keys.iter().for_each(|key| _ = state.keys_in_flight.remove(key));
             let demand = state.in_flight + usize::from(state.weight > 0);
-            state.quickest = started.elapsed().min(state.quickest + FORGETFULNESS);
+            let pace = started.elapsed().as_secs_f64() / (FIXED_WEIGHT + weight as f64);
+            // Only well-filled statements tell how fast a long line moves.
+            state.seconds_per_weight =
+                if weight >= STATEMENT_WEIGHT / 4 { pace } else { pace.min(state.seconds_per_weight) };
             state.limiter.observe(started.elapsed(), FIXED_WEIGHT + weight as f64, demand);
         }
         match outcome {

@@ -155,6 +155,6 @@ impl Api {
     }
 
     pub(crate) async fn parked(&self, pops: u32) {
-        super::eventually("pops are parked", async || self.metric("freshq_parked_pops").await == pops.into()).await;
+        super::eventually("pops are parked", async || self.metric("freshq_parked_pops").await == f64::from(pops)).await;
     }
 }

@@ -5,6 +5,7 @@ use freshq_protocol::limits;
 use hyper::Uri;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 use uuid::Uuid;
 
 use crate::auth::Caller;
@@ -55,12 +56,12 @@ impl Call {
         // Keeping track of the field costs time, so only a second reading does.
         serde_json::from_str(text).map_err(|plain| {
             let named = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)).err();
-            let named = named.filter(|named| named.path().iter().next().is_some());
+            let named = named.filter(|named| named.path().iter().any(|part| !matches!(part, Segment::Unknown)));
             named.map_or_else(|| Error::invalid("the body", plain), |named| Error::Invalid(named.to_string()))
         })
     }
 }
 
-pub(super) fn checked_name<'a>(field: impl std::fmt::Display, name: &'a str) -> Result<&'a str> {
+pub(super) fn checked_name(field: impl std::fmt::Display, name: &str) -> Result<&str> {
     limits::check_name(name).map(|()| name).map_err(|problem| Error::invalid(field, problem))
 }

@@ -30,18 +30,24 @@ struct Row {
 /// Each rate with the seconds for which it holds.
 pub(crate) fn read(text: &str, layout: &Layout) -> Result<Vec<(f64, f64)>> {
     let (separator, mut rows) = split(text)?;
-    let is_data =
-        |row: &Row| row.cells.iter().any(|cell| cells::is_number(cell)) && cells::is_moment_or_number(&row.cells[0]);
     let width = rows.last().map_or(0, |row| row.cells.len());
-    let start =
-        rows.iter().position(|row| is_data(row) && row.cells.len() >= width).context("it has no row with a number")?;
+    // A row with a time is data even if its rate is not a number, and must not pass for the headings.
+    let is_data = |row: &Row| {
+        let has_number = row.cells.len() >= width && row.cells.iter().any(|cell| cells::is_number(cell));
+        let has_time = row
+            .cells
+            .iter()
+            .any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()) && cells::time_of_day(cell).is_some());
+        has_time || cells::is_number(&row.cells[0]) || (has_number && cells::is_moment_or_number(&row.cells[0]))
+    };
+    let start = rows.iter().position(is_data).context("it has no row with a number")?;
     let headings = rows.drain(..start).next_back().filter(|row| !is_data(row)).map(|row| row.cells).unwrap_or_default();
     if headings.len() == 1 && separator == b',' && rows.iter().any(|row| row.cells.len() == 1) {
         // One column, whose commas belong to its numbers.
         rows.iter_mut().for_each(|row| row.cells = vec![row.cells.join(",")]);
     }
     let width = rows[0].cells.len();
-    let column = rate_column(&headings, &rows[0], layout.column.as_deref())?;
+    let column = rate_column(&headings, &rows, layout.column.as_deref())?;
     let cell = |row: &'_ Row, column: usize| row.cells.get(column).cloned().unwrap_or_default();
     let numbers = |column| {
         let texts: Vec<_> = rows.iter().map(|row| cell(row, column)).collect();
@@ -54,19 +60,19 @@ pub(crate) fn read(text: &str, layout: &Layout) -> Result<Vec<(f64, f64)>> {
         };
         rows.iter().zip(&texts).map(number).collect::<Result<Vec<_>>>()
     };
-    let steps = match layout.step {
-        None if column > 0 && rows.len() > 1 => {
-            let clock = (0..column).find(|column| cells::time_of_day(&cell(&rows[0], *column)).is_some());
-            let moment = |row: &Row| {
-                let text = row.cells[..column.min(row.cells.len())].join(" ");
-                cells::time_of_day(&text).with_context(|| format!("line {}: {text:?} is not a time", row.line))
+    let clock = (0..width).find(|column| cells::time_of_day(&cell(&rows[0], *column)).is_some());
+    let steps = match (layout.step, clock) {
+        (None, Some(clock)) if rows.len() > 1 => {
+            let moment = |row| {
+                cells::time_of_day(&cell(row, clock))
+                    .with_context(|| format!("line {}: {:?} is not a time", row.line, cell(row, clock)))
             };
-            match clock {
-                Some(_) => steps(&rows, &rows.iter().map(moment).collect::<Result<Vec<_>>>()?, true)?,
-                None => steps(&rows, &numbers(0).context("the first column must be times, or pass --step")?, false)?,
-            }
+            steps(&rows, &rows.iter().map(moment).collect::<Result<Vec<_>>>()?, true)?
         }
-        step => vec![step.map_or(1.0, |step| step.as_secs_f64()); rows.len()],
+        (None, None) if column > 0 && rows.len() > 1 => {
+            steps(&rows, &numbers(0).context("the first column must be times, or pass --step")?, false)?
+        }
+        (step, _) => vec![step.map_or(1.0, |step| step.as_secs_f64()); rows.len()],
     };
     Ok(numbers(column)?.into_iter().zip(steps).collect())
 }
@@ -95,21 +101,33 @@ fn split(text: &str) -> Result<(u8, Vec<Row>)> {
     Ok((separator, rows))
 }
 
-fn rate_column(headings: &[String], first: &Row, wanted: Option<&str>) -> Result<usize> {
+fn rate_column(headings: &[String], rows: &[Row], wanted: Option<&str>) -> Result<usize> {
     if let Some(wanted) = wanted {
         let found = headings.iter().position(|heading| heading.to_lowercase() == wanted.trim().to_lowercase());
         return found.with_context(|| format!("no column is headed {wanted:?}; there are {headings:?}"));
     }
-    let numeric: Vec<_> = (0..first.cells.len()).filter(|column| cells::is_number(&first.cells[*column])).collect();
+    let is_numeric =
+        |column: &usize| rows.iter().any(|row| row.cells.get(*column).is_some_and(|cell| cells::is_number(cell)));
+    let widest = rows.iter().max_by_key(|row| row.cells.len()).context("it has no rows")?;
+    let numeric: Vec<_> = (0..widest.cells.len()).filter(is_numeric).collect();
     match numeric[..] {
+        [] => bail!("it has no column of numbers"),
         [only] | [0, only] => Ok(only),
-        _ => bail!("line {} has several columns of numbers; choose one of {headings:?} with --column", first.line),
+        _ => bail!("line {} has several columns of numbers; choose one of {headings:?} with --column", widest.line),
     }
 }
 
 /// The seconds from each row to the next. A clock is read without its date, which is spelt too many ways.
 fn steps(rows: &[Row], times: &[f64], is_clock: bool) -> Result<Vec<f64>> {
-    let is_millis = times[0] > 1e11;
+    // Unix time in milliseconds, a spreadsheet's days since 1900, or else seconds.
+    let is_days = (30_000.0..80_000.0).contains(&times[0]) && times[1] - times[0] < 0.9;
+    let unit = if times[0] > 1e11 {
+        1e-3
+    } else if is_days && !is_clock {
+        86_400.0
+    } else {
+        1.0
+    };
     let mut steps = Vec::new();
     for (row, [before, time]) in rows[1..].iter().zip(times.array_windows()) {
         let step = if is_clock { (time - before + 43_200.0).rem_euclid(86_400.0) - 43_200.0 } else { time - before };
@@ -118,7 +136,7 @@ fn steps(rows: &[Row], times: &[f64], is_clock: bool) -> Result<Vec<f64>> {
             "line {}: its time is not after the one before; sort the rows by time, or pass --step",
             row.line
         );
-        steps.push(if is_millis { step / 1e3 } else { step });
+        steps.push(if unit > 1.0 { (step * unit).round().max(1.0) } else { step * unit });
     }
     steps.extend(steps.last().copied());
     Ok(steps)
@@ -150,6 +168,8 @@ mod tests {
             "time,rate\n0,800\n15,1200.5\n",
             "Orders, week 3\r\n\r\nTIME;Rate\r\n31.01.2026 23:59:45;800\r\n;\r\n01.02.2026 00:00:00;1.200,5\r\n",
             "sep=,\n\"Time\",\"rate\"\n1769860800000,800 req/s\n1769860815000,1.2005 K req/s\n",
+            "rate,time\n800,12:00:00\n1200.5,12:00:15\n",
+            "time,rate\n46053.5,800\n46053.500174,1200.5\n",
             "1/31/2026 11:59:45 AM\t800\n1/31/2026 12:00:00 PM\t1,200.5\n",
             "2026-01-31T12:00:00Z,800\n2026-01-31T12:00:15Z,\"1200,5\"\n",
         ] {
@@ -159,7 +179,14 @@ mod tests {
 
     #[test]
     fn doubts_name_their_line() {
-        for text in ["t;r\n0;5\n1;1.200", "t,r\n0,5\n1,-3", "t,r\n0,5\n1,NaN", "t,r\n1,5\n0,6", "t,r\n\n0,5,6"] {
+        for text in [
+            "t,r\n\n12:00,n/a\n12:01,5",
+            "t;r\n0;5\n1;1.200",
+            "t,r\n0,5\n1,-3",
+            "t,r\n0,5\n1,NaN",
+            "t,r\n1,5\n0,6",
+            "t,r\n\n0,5,6",
+        ] {
             assert!(format!("{:#}", read(text, &Layout::default()).unwrap_err()).contains("line 3"), "{text}");
         }
     }

@@ -4,7 +4,23 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Broker, Postgres, file, run, start};
+use crate::support::{Broker, Postgres, eventually, file, run, start};
+
+#[path = "../../examples/orders.rs"]
+#[expect(dead_code, reason = "its main is not called")]
+mod orders;
+
+#[tokio::test]
+async fn the_functions_in_the_consumer_reference_run() {
+    let (page, example) = (include_str!("../../docs/consumers.md"), include_str!("../../examples/orders.rs"));
+    for function in page.split("\nasync fn ").skip(1) {
+        assert!(example.contains(function.split_once("\n}\n").unwrap().0), "{function}");
+    }
+    let (_postgres, broker) = start().await;
+    let billed = eventually("all are billed", async || broker.get("lag").await[0]["depth"] == 0);
+    orders::run(&broker.client(), billed).await.unwrap();
+    assert_eq!(broker.get("resources/queues/orders").await["totals"]["completed"], 3);
+}
 
 #[tokio::test]
 async fn the_sample_config_works_as_it_is_and_with_every_default_spelt_out() {

@@ -95,6 +95,7 @@ impl AuthConfig {
                 std::fs::read(path).with_context(|| format!("auth.key_file: cannot read {}", path.display()))?
             }
             (Some(secret), None) if self.is_hmac() => secret.clone().into_bytes(),
+            (None, None) => bail!("auth needs a secret or a key_file"),
             _ => bail!("auth.secret is for HS256, HS384 and HS512; other algorithms need auth.key_file"),
         };
         ensure!(!self.is_hmac() || bytes.trim_ascii().len() >= 16, "auth.secret must be at least 16 bytes");

@@ -26,12 +26,23 @@ async fn open_loop(api: &Api, body: impl Fn(u64) -> Arc<str>, per_second: f64, s
 }
 
 pub(crate) async fn overload() {
+    println!("each message of a push to another partition");
+    overload_with(|push, message| (push % 10) * BATCH + message).await;
+    println!("each push to one partition");
+    overload_with(|push, _| push).await;
+}
+
+async fn overload_with(partition: fn(u64, u64) -> u64) {
     let (_postgres, broker) = start().await;
     broker.configure("q", json!({"dedupWindowSeconds": 2})).await;
-    let body = |partition: u64| json!({"items": vec![json!({"queue": "q", "partition": partition.to_string(), "payload": 0}); BATCH as usize]});
-    let bodies: Vec<Arc<str>> = (0..50).map(|partition| body(partition).to_string().into()).collect();
+    let item = |push, message| json!({"queue": "q", "partition": partition(push, message).to_string(), "payload": 0});
+    let body = |push| json!({"items": Vec::from_iter((0..BATCH).map(|message| item(push, message)))});
+    let bodies: Vec<Arc<str>> = (0..50).map(|push| body(push).to_string().into()).collect();
     let (body, accepted) = (|call: u64| bodies[call as usize % bodies.len()].clone(), AtomicU64::new(0));
 
+    for _ in 0..10 {
+        broker.call("POST", "push", body(accepted.fetch_add(1, Relaxed))).await.ok();
+    }
     let started = Instant::now();
     join_all((0..16).map(async |_| {
         while started.elapsed().as_secs() < 5 {
@@ -39,11 +50,11 @@ pub(crate) async fn overload() {
         }
     }))
     .await;
-    let peak = accepted.load(Relaxed) as f64 / started.elapsed().as_secs_f64();
+    let peak = (accepted.load(Relaxed) - 10) as f64 / started.elapsed().as_secs_f64();
     println!("peak: {:.0} messages a second, in pushes of {BATCH}", peak * BATCH as f64);
-    for _ in 0..3 {
+    for _ in 0..2 {
         let started = Instant::now();
-        let calls = open_loop(&broker, body, 10.0 * peak, 5.0).await;
+        let calls = open_loop(&broker, body, 10.0 * peak, 8.0).await;
         let (count, seconds) =
             (|status| calls.iter().filter(|call| call.0 == status).count(), started.elapsed().as_secs_f64());
         accepted.fetch_add(count(201) as u64, Relaxed);

@@ -72,6 +72,8 @@ pub(crate) async fn partitions() {
             broker.get(path).await;
             println!("  {path}: {:.0?}", started.elapsed());
         }
+        // Until the journal of the load has been trimmed and vacuumed.
+        sleep(Duration::from_secs(if count > 100 { 130 } else { 0 })).await;
         let before = processor_seconds(&postgres, &broker);
         sleep(Duration::from_secs(20)).await;
         let idle = (processor_seconds(&postgres, &broker) - before) / 20.0 * 1e3;

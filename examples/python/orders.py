@@ -7,7 +7,7 @@ from typing import Any
 from queen import Queen
 
 
-async def bill(message: dict[str, Any]) -> None:
+async def bill(message: Any) -> None:
     """Returning completes the message, and raising fails it."""
     print("billed order", message["data"]["order"])
 

@@ -51,7 +51,6 @@ struct State<J: Job> {
     urgent: VecDeque<Waiting<J>>,
     /// Of the jobs in both lines.
     weight: usize,
-    seconds_per_weight: f64,
     keys_in_flight: HashSet<u64>,
     in_flight: usize,
     limiter: Vegas,
@@ -70,7 +69,6 @@ impl<J: Job> Default for Lane<J> {
             waiting: VecDeque::new(),
             urgent: VecDeque::new(),
             weight: 0,
-            seconds_per_weight: 0.0,
             keys_in_flight: HashSet::default(),
             in_flight: 0,
             limiter: Vegas::new(LIMIT_MAX),
@@ -83,11 +81,9 @@ impl<J: Job> Lane<J> {
         self.0.lock().limiter.limit() + 1
     }
 
-    /// How long a job that joined the line now would wait, by the line's weight or by the wait of its first job.
+    /// How long the first job in line has waited.
     pub(crate) fn delay(&self) -> Duration {
-        let state = self.0.lock();
-        let expected = Duration::from_secs_f64(state.weight as f64 * state.seconds_per_weight);
-        state.waiting.front().map_or(Duration::ZERO, |first| first.since.elapsed().max(expected))
+        self.0.lock().waiting.front().map_or(Duration::ZERO, |first| first.since.elapsed())
     }
 }
 
@@ -165,10 +161,6 @@ async fn drive<J: Job>(world: Arc<World>) {
             let mut state = lane.0.lock();
             keys.iter().for_each(|key| _ = state.keys_in_flight.remove(key));
             let demand = state.in_flight + usize::from(state.weight > 0);
-            let pace = started.elapsed().as_secs_f64() / (FIXED_WEIGHT + weight as f64);
-            // Only well-filled statements tell how fast a long line moves.
-            state.seconds_per_weight =
-                if weight >= STATEMENT_WEIGHT / 4 { pace } else { pace.min(state.seconds_per_weight) };
             state.limiter.observe(started.elapsed(), FIXED_WEIGHT + weight as f64, demand);
         }
         match outcome {

@@ -113,7 +113,7 @@ pub struct GroupStatus {
     pub verdict: Option<Verdict>,
 }
 
-/// What a consumer process tells about itself, about once a second.
+/// What a consumer process tells about itself, twice a second.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Heartbeat {

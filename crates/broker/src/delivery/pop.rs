@@ -69,7 +69,7 @@ impl Broker {
         let (mut is_sure, mut parked) = (false, None);
         loop {
             let changed = news.notified();
-            let groups = world.subscribe(pop).await?;
+            let groups = Box::pin(world.subscribe(pop)).await?;
             world.linger(pop, &groups, deadline).await;
             let (reserved, bells) = world.reserve(pop, &groups);
             if !reserved.is_empty() {
@@ -83,7 +83,7 @@ impl Broker {
             if !is_sure && !self.stopping.is_cancelled() {
                 is_sure = true;
                 if world.follower.age() > EMPTY_IS_TRUE_FOR || (is_last_look && self.board.brokers() > 1) {
-                    world.sync().await?;
+                    Box::pin(world.sync()).await?;
                     continue;
                 }
             }

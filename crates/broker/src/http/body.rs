@@ -12,19 +12,35 @@ use tokio::time::timeout;
 use crate::broker::Broker;
 use crate::error::{Error, Result};
 
-/// Once pushes wait this long for a statement, taking more would only make them all late.
-const LONGEST_PUSH_DELAY: Duration = Duration::from_millis(500);
+/// Once pushes wait this long for their turn, taking more would only make them all late.
+const LONGEST_PUSH_DELAY: Duration = Duration::from_secs(1);
+/// The bodies of pushes that are being worked on, which takes several times their size.
+const WORKING_BYTES: usize = 16 << 20;
+/// What a push costs besides its body.
+const PUSH_BYTES: usize = 2 << 10;
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 
 /// Room for bodies, in bytes. Pushes have their own, so they cannot crowd out the acks that drain them.
 pub(super) struct Buffers {
     pushes: Semaphore,
     others: Semaphore,
+    working: Semaphore,
 }
 
 impl Buffers {
     pub(super) fn new(megabytes: usize) -> Self {
-        Self { pushes: Semaphore::new(megabytes << 20), others: Semaphore::new(megabytes << 20) }
+        let [pushes, others, working] = [megabytes << 20, megabytes << 20, WORKING_BYTES].map(Semaphore::new);
+        Self { pushes, others, working }
+    }
+
+    /// Waits until a push of this size may be worked on.
+    pub(super) async fn turn(&self, bytes: usize) -> Result<SemaphorePermit<'_>> {
+        let turn = self.working.acquire_many((bytes + PUSH_BYTES).min(WORKING_BYTES / 4) as u32);
+        timeout(LONGEST_PUSH_DELAY, turn)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| Error::overloaded("too many pushes are waiting"))
     }
 
     /// A body holds its room until the permit is dropped. Without room, a push is refused and any other waits.

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use freshq_protocol::limits;
-use hyper::Uri;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
@@ -18,7 +17,7 @@ pub(crate) struct Call {
     pub(crate) caller: Caller,
     /// The path's parameters by name, decoded and checked.
     pub(super) path: Vec<(&'static str, String)>,
-    pub(super) uri: Uri,
+    pub(super) query: String,
     pub(super) body: Bytes,
 }
 
@@ -36,7 +35,7 @@ impl Call {
     }
 
     pub(crate) fn query<T: DeserializeOwned>(&self) -> Result<T> {
-        let query = self.uri.query().unwrap_or_default();
+        let query = &self.query;
         let pairs = || form_urlencoded::parse(query.as_bytes());
         if query.contains("%00")
             && let Some((name, _)) = pairs().find(|(_, value)| value.contains('\0'))

@@ -11,14 +11,15 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::body::{self, Buffers};
 use super::call::Call;
+use super::guard;
 use super::reply::{Reply, refusal};
-use super::{guard, routes};
+use super::routes::{self, Route};
 use crate::broker::Broker;
 
 /// How long requests in flight may take once the broker is stopping.
@@ -67,22 +68,33 @@ async fn converse(broker: Arc<Broker>, buffers: Arc<Buffers>, stream: TcpStream)
 }
 
 async fn respond(broker: &Arc<Broker>, buffers: &Buffers, request: Request<Incoming>) -> Reply {
+    // Boxed, so that a parked pop holds on to neither this step's state nor the connection's buffer.
+    match Box::pin(receive(broker, buffers, request)).await {
+        Ok((route, call, _room)) => (route.handler)(call).await.unwrap_or_else(|error| *refusal(error)),
+        Err(reply) => *reply,
+    }
+}
+
+type Received<'a> = (&'static Route, Call, [Option<SemaphorePermit<'a>>; 2]);
+
+async fn receive<'a>(
+    broker: &Arc<Broker>,
+    buffers: &'a Buffers,
+    request: Request<Incoming>,
+) -> Result<Received<'a>, Box<Reply>> {
     let (head, mut incoming) = request.into_parts();
     let wait = broker.config.http.read_timeout;
-    let admitted = async {
+    let received = async {
         let (route, path) = routes::find(&head.method, head.uri.path())?;
         let caller = guard::admit(broker, route, &head.headers).await.map_err(refusal)?;
         let (body, room) = buffers.read(broker, route.is_shed, &mut incoming, wait).await.map_err(refusal)?;
-        Ok((route, Call { broker: broker.clone(), caller, path, uri: head.uri.clone(), body }, room))
+        let turn = if route.is_shed { Some(buffers.turn(body.len()).await.map_err(refusal)?) } else { None };
+        let query = head.uri.query().unwrap_or_default().to_owned();
+        Ok((route, Call { broker: broker.clone(), caller, path, query, body }, [room, turn]))
     };
-    match admitted.await {
-        Ok((route, call, _room)) => (route.handler)(call).await.unwrap_or_else(|error| *refusal(error)),
-        Err(reply) => {
-            let reply: Box<Reply> = reply;
-            if !head.headers.contains_key(hyper::header::EXPECT) {
-                body::discard(incoming).await;
-            }
-            *reply
-        }
+    let received = received.await;
+    if received.is_err() && !head.headers.contains_key(hyper::header::EXPECT) {
+        body::discard(incoming).await;
     }
+    received
 }

@@ -1,6 +1,6 @@
 //! One group's tracks, indexed so that no question costs a walk over its partitions.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
@@ -9,6 +9,7 @@ use freshq_store::{Cursor, Group, GroupId, LeaseId, Offset, PartitionId, Queue, 
 use tokio::sync::Notify;
 
 use super::meter::Meter;
+use super::turns::Turns;
 use super::{Batch, Track};
 use crate::delivery::is_suspect;
 
@@ -24,8 +25,7 @@ pub(crate) struct Book {
     /// Tracks whose `oldest` may be too early, until they are read again.
     vague: HashSet<PartitionId>,
     tracks: HashMap<PartitionId, Track>,
-    /// Served in turn. It may also hold partitions that are no longer ready.
-    ring: VecDeque<PartitionId>,
+    turns: Turns,
     /// Partitions that are ready, being claimed or leased.
     runnable: u32,
     timers: BTreeSet<(Time, PartitionId)>,
@@ -78,7 +78,7 @@ impl Book {
             leased: 0,
             vague: HashSet::default(),
             tracks: HashMap::default(),
-            ring: VecDeque::new(),
+            turns: Turns::default(),
             runnable: 0,
             timers: BTreeSet::new(),
             by_age: BTreeSet::new(),
@@ -187,11 +187,8 @@ impl Book {
             return;
         }
         while wanted.messages > 0 && wanted.partitions > 0 {
-            let Some(partition) = self.ring.pop_front() else { break };
-            if let Some(track) = self.tracks.get_mut(&partition) {
-                track.in_ring = false;
-                self.reserve_one(partition, wanted, taken, now);
-            }
+            let Some(partition) = self.turns.next() else { break };
+            self.reserve_one(partition, wanted, taken, now);
         }
         self.pass_on();
     }
@@ -202,8 +199,7 @@ impl Book {
         if is_suspect(&track.cursor, &self.queue.options) {
             *wanted = Wanted { messages: 1, partitions: 0 };
             if !taken.is_empty() {
-                track.in_ring = true;
-                return self.ring.push_front(partition);
+                return;
             }
         }
         let count = track.depth().min(wanted.messages);
@@ -243,7 +239,7 @@ impl Book {
 
     /// Wakes another parked pop if there is work for it.
     pub(crate) fn pass_on(&self) {
-        if !self.ring.is_empty() {
+        if !self.turns.is_empty() {
             self.bell.notify_one();
         }
     }
@@ -270,7 +266,6 @@ impl Book {
     pub(super) fn drop_idle_tracks(&mut self) {
         self.tracks.retain(|_, track| track.depth() > 0 || track.reserved);
         self.tracks.shrink_to(2 * self.tracks.len());
-        self.ring.retain(|partition| self.tracks.contains_key(partition));
         if let Some(named) = &mut self.named {
             named.ids.retain(|_, partition| self.tracks.contains_key(partition));
         }
@@ -304,13 +299,10 @@ impl Book {
         self.meter.reading.runnable = self.meter.reading.runnable.max(self.runnable);
         refile(&mut self.by_age, partition, old.oldest, new.oldest);
         refile(&mut self.timers, partition, old.wakes_at, new.wakes_at);
-        if new.ready && !track.in_ring {
-            track.in_ring = true;
-            self.ring.push_back(partition);
-            if self.ring.len() == 1 {
-                self.bell.notify_one();
-            }
+        if new.ready && self.turns.is_empty() {
+            self.bell.notify_one();
         }
+        self.turns.refile(partition, old.oldest.filter(|_| old.ready), new.oldest.filter(|_| new.ready));
         if new.ready
             && !old.ready
             && let Some(bell) = self.named.as_ref().and_then(|named| named.bells.get(&*track.name)?.upgrade())

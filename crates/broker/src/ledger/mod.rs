@@ -7,6 +7,7 @@ mod book;
 mod catalog;
 mod meter;
 mod track;
+mod turns;
 
 use std::sync::Arc;
 

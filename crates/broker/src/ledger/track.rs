@@ -17,7 +17,6 @@ pub(crate) struct Track {
     pub(crate) batch: Option<Arc<Batch>>,
     /// A claim is on its way to the database.
     pub(super) reserved: bool,
-    pub(super) in_ring: bool,
     /// A claim failed in a way that trying again at once would not mend.
     pub(super) rests_until: Time,
     /// What the book's indexes hold of this track.
@@ -43,7 +42,6 @@ impl Track {
             oldest: Time::EPOCH,
             batch: None,
             reserved: false,
-            in_ring: false,
             rests_until: Time::EPOCH,
             filed: Filed::default(),
         }

@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::Reading;
 use crate::world::World;
 
-/// A broker or consumer that has been silent for this long is gone.
-const SILENCE: Duration = Duration::from_millis(3200);
+/// A broker or a consumer that has been silent for three of its periods is gone.
+const BROKER_SILENCE: Duration = Duration::from_millis(3200);
+const CONSUMER_SILENCE: Duration = Duration::from_millis(1700);
 /// Samples, one a second, that are kept of each active group.
 const SAMPLES_KEPT: usize = 900;
 const CONSUMERS_MAX: usize = 100_000;
@@ -104,7 +105,7 @@ impl Board {
             }
             notes.reports.insert(report.broker, (Instant::now(), report));
         }
-        notes.reports.retain(|_, (heard, _)| heard.elapsed() < SILENCE);
+        notes.reports.retain(|_, (heard, _)| heard.elapsed() < BROKER_SILENCE);
         self.peers.store(notes.reports.len(), Relaxed);
     }
 
@@ -136,7 +137,10 @@ impl Board {
     /// The consumers whose heartbeats come to this broker.
     pub(super) fn consumers(&self) -> HashMap<GroupId, BTreeMap<u64, Consumer>> {
         let mut notes = self.notes.lock();
-        notes.consumers.values_mut().for_each(|consumers| consumers.retain(|_, (heard, _)| heard.elapsed() < SILENCE));
+        notes
+            .consumers
+            .values_mut()
+            .for_each(|consumers| consumers.retain(|_, (heard, _)| heard.elapsed() < CONSUMER_SILENCE));
         notes.consumers.retain(|_, consumers| !consumers.is_empty());
         let without_times =
             |consumers: &BTreeMap<_, (Instant, _)>| consumers.iter().map(|(id, (_, c))| (*id, *c)).collect();

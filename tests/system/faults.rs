@@ -84,6 +84,24 @@ async fn a_commit_whose_reply_was_lost_is_a_503_and_is_delivered_once() {
 }
 
 #[tokio::test]
+async fn a_transaction_whose_client_hung_up_still_frees_its_partition() {
+    let (postgres, broker) = start().await;
+    broker.push("q", "p", [1, 2]).await;
+    let mut ack = broker.pop("q", "batch=1&leaseSeconds=3600").await.remove(0);
+    ack["type"] = "ack".into();
+    let obstacle = postgres.connect("app").await;
+    obstacle.batch_execute("begin; select from freshq.cursors for update").await.unwrap();
+    let is_blocked = async || postgres.sql("select count(*) from pg_locks where not granted").await == "1";
+    tokio::select! {
+        reply = broker.call("POST", "transaction", json!({"operations": [ack]})) => panic!("{reply:?}"),
+        () = eventually("its statement waits", is_blocked) => {}
+    }
+    broker.get("/health").await;
+    obstacle.batch_execute("rollback").await.unwrap();
+    assert_eq!(payloads(&broker.pop("q", "wait=true").await), json!([2]));
+}
+
+#[tokio::test]
 async fn brokers_that_start_together_migrate_once_even_if_one_dies_at_it() {
     let postgres = Postgres::start("");
     let (obstacle, launch) =

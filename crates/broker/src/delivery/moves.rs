@@ -72,11 +72,9 @@ impl World {
             dead_letters: steps.iter_mut().flat_map(|step| std::mem::take(&mut step.dead_letters)).collect(),
             ..Riders::default()
         };
-        let outcome = self.append(messages, duplicates, Some(riders)).await?;
-        if let Outcome::Placed(_) = outcome {
-            self.note_steps(steps.iter());
-        }
-        Ok(outcome)
+        let mut job = self.push_job(messages, duplicates, Some(riders)).await?;
+        job.steps = steps;
+        self.write_push(job).await
     }
 
     pub(crate) fn note_steps<'a>(&self, steps: impl Iterator<Item = &'a Step>) {

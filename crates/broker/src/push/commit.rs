@@ -111,6 +111,9 @@ async fn commit_targets(
         let Some(written) = world.commit(jobs.len(), &appends, &riders, passengers).await? else {
             return open_tails(world, targets, true).await.map(|()| conflict());
         };
+        if !riders.is_empty() {
+            world.note_steps(jobs.iter().flat_map(|job| &job.steps));
+        }
         let mut appended = written.appended.into_iter();
         for (mut target, draft) in std::mem::take(targets).into_iter().zip(drafts) {
             let first = match draft.frames.is_empty() {

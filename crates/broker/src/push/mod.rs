@@ -17,6 +17,7 @@ pub(crate) use staged::drain_staged;
 pub(crate) use tail::TailCache;
 
 use crate::broker::Broker;
+use crate::delivery::Step;
 use crate::error::{Error, Result};
 use crate::lane::ROW_WEIGHT;
 use crate::world::World;
@@ -74,6 +75,8 @@ pub(crate) struct PushJob {
     duplicates: Duplicates,
     /// With riders, the job commits whole or not at all.
     riders: Option<Riders>,
+    /// The riders' moves. The lane tells the ledger of them, since their request may be gone by then.
+    pub(crate) steps: Vec<Step>,
 }
 
 impl PushJob {
@@ -111,6 +114,15 @@ impl World {
         duplicates: Duplicates,
         riders: Option<Riders>,
     ) -> Result<Outcome> {
+        self.write_push(self.push_job(messages, duplicates, riders).await?).await
+    }
+
+    pub(crate) async fn push_job(
+        self: &Arc<Self>,
+        messages: &[Incoming<'_>],
+        duplicates: Duplicates,
+        riders: Option<Riders>,
+    ) -> Result<PushJob> {
         static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
         let (mut parts, mut places) = (Vec::<Part>::new(), HashMap::default());
         let mut index = 0;
@@ -130,6 +142,6 @@ impl World {
             parts[place].indexes.extend(index..index + run.len() as u32);
             index += run.len() as u32;
         }
-        self.write_push(PushJob { parts, duplicates, riders }).await
+        Ok(PushJob { parts, duplicates, riders, steps: Vec::new() })
     }
 }

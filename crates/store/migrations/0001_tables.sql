@@ -196,3 +196,19 @@ create table freshq.history (
     primary key (queue, at)
 );
 create index on freshq.history (at);
+
+-- The busy tables are reached by key, so their statistics need little detail. Gathering the usual
+-- amount, above all for the journal's arrays, would cost more than all upkeep together.
+do $$
+declare
+    field record;
+begin
+    for field in
+        select a.attrelid::regclass as relation, a.attname as name, a.attlen > 0 as is_plain from pg_attribute a
+        where a.attnum > 0 and a.attrelid = any(array[
+            'freshq.heads', 'freshq.segments', 'freshq.spent_hashes', 'freshq.cursors', 'freshq.journal',
+            'freshq.tallies', 'freshq.staged']::regclass[])
+    loop
+        execute format('alter table %s alter %I set statistics %s', field.relation, field.name, 2 * field.is_plain::int);
+    end loop;
+end $$;

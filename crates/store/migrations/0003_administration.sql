@@ -197,7 +197,9 @@ create function freshq.trim_journal(keep interval, after text) returns text lang
 declare
     last xid8;
 begin
-    if not freshq.my_turn('journal') then return null; end if;
+    if (select j.at from freshq.journal j where j.xid > after::xid8 order by j.xid limit 1) >= now() - keep
+        or not freshq.my_turn('journal')
+    then return null; end if;
     with gone as (
         delete from freshq.journal j where j.at < now() - keep and j.ctid = any(array(
             select j.ctid from freshq.journal j where j.xid > after::xid8 order by j.xid limit 5000))

@@ -14,4 +14,4 @@ until grep -q 'is serving' "$FRESHQ_DATA_DIR/output"; do
     kill -0 "$broker"
     sleep 0.2
 done
-bash -ec "$(block 2)" | grep '"data":{"hello":"world"}'
+bash -ec "$(block 2)" | grep -F '"data":{"hello": "world"}'

@@ -61,6 +61,10 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Box<RawValue>>> {
     Ok(payloads)
 }
 
+pub(crate) fn mean_bytes(payloads: &[Box<RawValue>]) -> f64 {
+    payloads.iter().map(|payload| payload.get().len() as f64).sum::<f64>() / payloads.len() as f64
+}
+
 /// Made-up events of about 250 bytes.
 pub(crate) fn events() -> Vec<Box<RawValue>> {
     const WORDS: [&str; 12] = [

@@ -87,8 +87,7 @@ struct Percentiles {
 impl Bench {
     pub(crate) async fn run(self) -> Result<()> {
         let payloads = self.sample.as_deref().map_or_else(|| Ok(sample::events()), sample::read)?;
-        let payload_bytes =
-            payloads.iter().map(|payload| payload.get().len() as f64).sum::<f64>() / payloads.len() as f64;
+        let payload_bytes = sample::mean_bytes(&payloads);
         let (load, stop) = (Load::new(self.common.connection.client()?, self.shape, payloads), signals::stop_token()?);
         // Also shows early whether the token may delete the queue afterwards.
         let before = load.client.capacity().await?.database;

@@ -22,7 +22,7 @@ pub(crate) struct Payloads {
 
 impl Payloads {
     pub(crate) fn new(sample: Vec<Box<RawValue>>) -> Self {
-        let mean_bytes = sample.iter().map(|payload| payload.get().len() as f64).sum::<f64>() / sample.len() as f64;
+        let mean_bytes = crate::sample::mean_bytes(&sample);
         Self { sample, mean_bytes }
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::broker::Broker;
 use crate::error::Result;
-use crate::promises::Sample;
+use crate::promises::{SAMPLED_SECONDS, Sample};
 use crate::sync::JOURNAL_KEPT;
 use crate::world::World;
 
@@ -103,7 +103,7 @@ async fn history(broker: &Broker, world: &World) -> Result<()> {
 /// The worst moment, with the mean rates.
 fn sum_up(samples: &[Sample], period: Duration) -> Option<Sample> {
     let worst = samples.iter().max_by(|a, b| a.figures.oldest_seconds.total_cmp(&b.figures.oldest_seconds))?;
-    let seconds = period.as_secs_f64().min(900.0).max(samples.len() as f64);
+    let seconds = period.as_secs_f64().min(SAMPLED_SECONDS.into()).max(samples.len() as f64);
     let mean = |rate: fn(&Figures) -> f64| samples.iter().map(|sample| rate(&sample.figures)).sum::<f64>() / seconds;
     let figures =
         Figures { arrival_rate: mean(|f| f.arrival_rate), throughput: mean(|f| f.throughput), ..worst.figures };

@@ -28,6 +28,10 @@ impl Queue {
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.iter().find(|group| group.name == name)
     }
+
+    pub fn group_with_id(&self, id: GroupId) -> Option<&Group> {
+        self.groups.iter().find(|group| group.id == id)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

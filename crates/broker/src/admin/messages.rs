@@ -211,7 +211,7 @@ impl Found<'_> {
             _ => Status::Pending,
         };
         let groups = self.tracks.iter().filter_map(|track| {
-            let name = &queue.groups.iter().find(|group| group.id == track.group)?.name;
+            let name = &queue.group_with_id(track.group)?.name;
             Some(json!({"name": name, "group": name, "consumed": has_passed(track), "leaseExpiresAt": lease_of(track)}))
         });
         let groups: Vec<_> = groups.collect();

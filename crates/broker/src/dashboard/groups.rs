@@ -9,12 +9,10 @@ use super::parts::{api, badge, count, duration, link, link_to, page_of, pager, r
 use crate::auth::Role;
 use crate::error::{Error, Result};
 use crate::http::Call;
-use crate::promises::Standing;
+use crate::promises::{SAMPLED_SECONDS, Standing};
 
 const SPANS: [(u32, &str); 5] =
     [(120, "2 min"), (900, "15 min"), (3600, "1 hour"), (21_600, "6 hours"), (86_400, "1 day")];
-/// Longer spans come from the stored history.
-const LIVE_SECONDS: u32 = 900;
 
 pub(super) async fn overview(call: &Call, selection: &Selection) -> Result<Markup> {
     let mut standings = call.broker.standings(|queue, _| queue.tenant == call.tenant()).await?;
@@ -91,7 +89,7 @@ async fn card(call: &Call, standing: &Standing, selection: &Selection) -> Result
     let (broker, GroupStatus { queue, group, figures, promise, verdict }) = (&call.broker, &standing.status);
     let (now, span) = (broker.last_world().now(), selection.span.unwrap_or(SPANS[0].0).clamp(10, 86_400));
     let since = now.plus(-f64::from(span));
-    let (samples, step) = match span <= LIVE_SECONDS {
+    let (samples, step) = match span <= SAMPLED_SECONDS {
         true => (broker.board.samples(standing.group, since), 1.0),
         false => (
             broker.store.history(standing.queue.id, group, since).await?,

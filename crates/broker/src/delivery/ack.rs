@@ -193,7 +193,7 @@ impl World {
             Some(batch) => batch.clone(),
             None => {
                 let segments = Box::pin(self.read_span(span, usize::MAX)).await?;
-                let name = queue.groups.iter().find(|other| other.id == *group).map_or("", |group| &group.name);
+                let name = queue.group_with_id(*group).map_or("", |group| &group.name);
                 let entries = Entry::after(cursor, name, &segments).map(|(entry, _)| entry);
                 let entries = entries.take_while(|entry| entry.offset < span.to).collect();
                 Batch::new(cursor.lease, entries, &self.stats.registry_bytes)

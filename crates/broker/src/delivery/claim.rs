@@ -10,7 +10,7 @@ use super::moves::{Step, count_late};
 use super::trouble;
 use crate::error::{Error, Result};
 use crate::ids::Lease;
-use crate::ledger::{Batch, Entry, Reservation};
+use crate::ledger::{Batch, Entry, Reservation, released_at};
 use crate::world::World;
 
 /// A reply takes no more messages past this many bytes of payload.
@@ -194,9 +194,9 @@ fn plan(from: &mut Reservation, segments: &[Arc<Segment>], group: &str, room: &m
         step.dead_letter(first, segments, expiries, format!("its lease expired {expiries} times (maxDeliveries)"));
         return Plan::Pass(step);
     }
-    let hold = options.delayed_processing.max(options.window_buffer);
-    if hold > 0 && first.at.plus(hold.into()) > now {
-        return Plan::Rest(first.at.plus(hold.into()));
+    let released = released_at(first.at, options);
+    if released > now {
+        return Plan::Rest(released);
     }
     let delay = options.delayed_processing;
     let entries = open.take_while(|(entry, bytes)| {

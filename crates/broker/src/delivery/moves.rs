@@ -103,7 +103,7 @@ impl World {
 
 /// How many of these messages have waited longer than their group's promise.
 pub(super) fn count_late(entries: &[Entry], queue: &freshq_store::Queue, group: GroupId, now: Time) -> usize {
-    let promise = queue.groups.iter().find(|other| other.id == group).and_then(|group| group.promise);
+    let promise = queue.group_with_id(group).and_then(|group| group.promise);
     let allowed = promise.map(|promise| promise.max_lag_seconds + f64::from(queue.options.delayed_processing));
     allowed.map_or(0, |allowed| entries.partition_point(|entry| now.since(entry.at) > allowed))
 }

@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 pub(crate) use book::{Book, Reservation, Wanted};
 use catalog::Catalog;
 pub(crate) use meter::Reading;
-pub(crate) use track::{Batch, Entry, Track};
+pub(crate) use track::{Batch, Entry, Track, released_at};
 
 /// Tracks without a backlog spare a read at the next push. Past this many, they are dropped.
 const IDLE_TRACKS_MAX: usize = 200_000;

@@ -57,8 +57,7 @@ impl Track {
         if depth == 0 {
             return Filed::default();
         }
-        let hold = options.delayed_processing.max(options.window_buffer);
-        let released = if hold > 0 { self.oldest.plus(hold.into()) } else { Time::EPOCH };
+        let released = released_at(self.oldest, options);
         // Retention may have deleted all that a lease covered.
         let spent_lease = self.cursor.lease != 0 && self.cursor.position >= self.cursor.lease_end;
         let due = released.max(self.rests_until).max(if spent_lease { Time::EPOCH } else { self.cursor.until });
@@ -72,6 +71,12 @@ impl Track {
             ready: due <= now && !self.reserved,
         }
     }
+}
+
+/// When the queue's delay and window buffer let a partition go, from when its first waiting message was created.
+pub(crate) fn released_at(created: Time, options: &QueueOptions) -> Time {
+    let hold = options.delayed_processing.max(options.window_buffer);
+    if hold > 0 { created.plus(hold.into()) } else { Time::EPOCH }
 }
 
 /// A message that a group is to be given.

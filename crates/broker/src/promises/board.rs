@@ -17,8 +17,8 @@ use crate::world::World;
 /// A broker or a consumer that has been silent for three of its periods is gone.
 const BROKER_SILENCE: Duration = Duration::from_millis(3200);
 const CONSUMER_SILENCE: Duration = Duration::from_millis(1700);
-/// Samples, one a second, that are kept of each active group.
-const SAMPLES_KEPT: usize = 900;
+/// For how long the samples of an active group, one a second, are kept in memory.
+pub(crate) const SAMPLED_SECONDS: u32 = 900;
 const CONSUMERS_MAX: usize = 100_000;
 
 /// What one broker tells the others each second.
@@ -171,7 +171,7 @@ impl Board {
             samples.entry(*group).or_default().push_back(Sample { at: now, figures: ruling.figures, desired_workers });
         }
         samples.retain(|_, samples| {
-            while samples.pop_front_if(|sample| now.since(sample.at) > SAMPLES_KEPT as f64).is_some() {}
+            while samples.pop_front_if(|sample| now.since(sample.at) > f64::from(SAMPLED_SECONDS)).is_some() {}
             !samples.is_empty()
         });
     }

@@ -12,7 +12,7 @@ use freshq_protocol::{GroupStatus, Heartbeat, Promise};
 use uuid::Uuid;
 
 pub(crate) use alerts::send_alerts;
-pub(crate) use board::{Board, Sample};
+pub(crate) use board::{Board, SAMPLED_SECONDS, Sample};
 pub(crate) use measure::Standing;
 pub(crate) use monitor::{join, monitor};
 

@@ -1,16 +1,13 @@
-//! The `freshq` command. Each subcommand has a file in `commands`.
+//! The `freshq` command. Each subcommand has a file in `commands`, or a folder if it has helpers of its own.
 
 mod commands;
 mod connection;
 mod input;
-mod load;
 mod logging;
 mod output;
-mod planner;
 mod plot;
 mod sample;
 mod signals;
-mod trace;
 mod units;
 
 use clap::Parser;
@@ -18,17 +15,9 @@ use clap::Parser;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A message broker on stock PostgreSQL that keeps a freshness promise.
-#[derive(Parser)]
-#[command(name = "freshq", version, after_help = "Example:\n  freshq serve")]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
-
 #[tokio::main]
 async fn main() {
-    let code = match Cli::parse().command.run().await {
+    let code = match commands::Cli::parse().run().await {
         Ok(()) => 0,
         // The reader of our output, such as `head`, has seen enough.
         Err(error)

@@ -12,10 +12,18 @@ mod tail;
 mod token;
 mod work;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
+
+/// A message broker on stock PostgreSQL that keeps a freshness promise.
+#[derive(Parser)]
+#[command(name = "freshq", version, after_help = "Example:\n  freshq serve")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+enum Command {
     Serve(serve::Serve),
     Push(push::Push),
     Tail(tail::Tail),
@@ -38,25 +46,25 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl Cli {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Serve(command) => command.run().await,
-            Self::Push(command) => command.run().await,
-            Self::Tail(command) => command.run().await,
-            Self::Work(command) => command.run().await,
-            Self::Lag(command) => command.run().await,
-            Self::Promise(command) => command.run().await,
-            Self::Queues(command) => command.run().await,
-            Self::Dlq(command) => command.run().await,
-            Self::Simulate(command) => command.run(),
-            Self::Plan(command) => command.run().await,
-            Self::Bench(command) => command.run().await,
-            Self::Doctor(command) => command.run().await,
-            Self::Token(command) => command.run(),
-            Self::Completions { shell } => {
+        match self.command {
+            Command::Serve(command) => command.run().await,
+            Command::Push(command) => command.run().await,
+            Command::Tail(command) => command.run().await,
+            Command::Work(command) => command.run().await,
+            Command::Lag(command) => command.run().await,
+            Command::Promise(command) => command.run().await,
+            Command::Queues(command) => command.run().await,
+            Command::Dlq(command) => command.run().await,
+            Command::Simulate(command) => command.run(),
+            Command::Plan(command) => command.run().await,
+            Command::Bench(command) => command.run().await,
+            Command::Doctor(command) => command.run().await,
+            Command::Token(command) => command.run(),
+            Command::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::Cli::command(), "freshq", &mut script);
+                clap_complete::generate(shell, &mut Self::command(), "freshq", &mut script);
                 crate::output::print(String::from_utf8(script)?)
             }
         }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use freshq_admission::Settings;
-use jsonwebtoken::Algorithm;
 use serde::Deserialize;
 use uuid::Uuid;
+
+use crate::auth::{AuthConfig, Verifier};
 
 /// The settings of a broker. It has no `Debug`, since it holds secrets.
 #[derive(Clone, Deserialize)]
@@ -86,10 +87,26 @@ impl Config {
         self.upkeep.check()?;
         for (index, limit) in self.limits.iter().enumerate() {
             limit.settings().check().map_err(|error| anyhow!("limits[{index}].{error}"))?;
-            let repeated = self.limits[..index].iter().any(|l| (l.tenant, &l.queue) == (limit.tenant, &limit.queue));
+            let has_same_scope = |earlier: &Limit| earlier.tenant == limit.tenant && earlier.queue == limit.queue;
+            let repeated = self.limits[..index].iter().any(has_same_scope);
             ensure!(!repeated, "limits[{index}] has the same tenant and queue as an earlier limit");
         }
-        crate::auth::Verifier::new(self).map(drop)
+        self.auth.as_ref().map(Verifier::new).transpose().map(drop)
+    }
+
+    pub(crate) fn engine_settings(&self) -> freshq_engine::Settings {
+        freshq_engine::Settings {
+            dedup_cache_bytes: self.dedup_cache_mb << 20,
+            lease_cache_bytes: self.ack_registry_mb << 20,
+            segment_cache_bytes: self.segment_cache_mb << 20,
+            buffer_bytes: self.http.buffer_mb << 20,
+            max_parked_pops: self.http.max_parked_pops,
+        }
+    }
+
+    /// Where to listen for wake-ups, unless they are off.
+    pub(crate) fn wakeup_source(&self) -> Option<&str> {
+        self.wakeup_url.as_deref().or(self.database_url.as_deref()).filter(|url| *url != "off")
     }
 }
 
@@ -100,31 +117,14 @@ pub(crate) enum StartMode {
     All,
 }
 
-/// How tokens are checked. It needs one of `secret`, `key_file` and `jwks_url`.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct AuthConfig {
-    /// HS256 by default; with `jwks_url`, RS256.
-    pub(crate) algorithm: Option<Algorithm>,
-    pub secret: Option<String>,
-    /// The secret for HMAC, and else a public key in PEM.
-    pub(crate) key_file: Option<PathBuf>,
-    pub(crate) jwks_url: Option<String>,
-    pub(crate) issuer: Option<String>,
-    pub(crate) audience: Option<String>,
-    /// `tenant` by default.
-    pub(crate) tenant_claim: Option<String>,
-}
-
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct HttpConfig {
     pub(crate) max_connections: usize,
     pub(crate) max_parked_pops: usize,
-    /// For the bodies of pushes, and as much again for all others.
+    /// For each of the engine's purposes: pushes, replies and so on.
     pub(crate) buffer_mb: usize,
-    /// For a request's head, which also ends an idle connection, and again for its body.
+    /// For a request's head, which also ends an idle connection, for its body, and for a reply that is not being read.
     #[serde(with = "humantime_serde")]
     pub(crate) read_timeout: Duration,
 }

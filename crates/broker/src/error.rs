@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+use freshq_engine::Error as EngineError;
+use freshq_engine::storage::StorageError;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request was not served. The text is for the client.
@@ -33,22 +36,26 @@ impl Error {
     pub(crate) fn overloaded(reason: &str) -> Self {
         Self::Throttled { reason: format!("the broker is overloaded: {reason}"), retry_after: Duration::from_secs(1) }
     }
+}
 
-    pub(crate) fn database_away() -> Self {
-        Self::Unavailable("the database is not available".to_owned())
-    }
-
-    /// A conditional write lost its race too many times in a row.
-    pub(crate) fn contended() -> Self {
-        Self::Unavailable("too many others are changing the same partition; try again".to_owned())
+impl From<EngineError> for Error {
+    fn from(error: EngineError) -> Self {
+        let text = error.to_string();
+        match error {
+            EngineError::Invalid(_) | EngineError::Storage(StorageError::Rejected(_)) => Self::Invalid(text),
+            EngineError::NotFound(_) => Self::NotFound(text),
+            EngineError::TooLarge(_) => Self::TooLarge(text),
+            EngineError::Overloaded(reason) => Self::overloaded(reason),
+            EngineError::Storage(StorageError::Damaged(_)) => Self::Damaged(text),
+            EngineError::Contended | EngineError::Partial(_) | EngineError::Unavailable | EngineError::Storage(_) => {
+                Self::Unavailable(text)
+            }
+        }
     }
 }
 
-impl From<freshq_store::Error> for Error {
-    fn from(error: freshq_store::Error) -> Self {
-        match error {
-            freshq_store::Error::Damaged { .. } => Self::Damaged(error.to_string()),
-            _ => Self::Unavailable(error.to_string()),
-        }
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        EngineError::from(error).into()
     }
 }

@@ -1,89 +1,82 @@
-//! The protocol's UUIDs are made of the store's integers, so none needs storing.
+//! The protocol's UUIDs. They are made of the storage's integers, so none needs storing.
 
-use freshq_store::{GroupId, LeaseId, Offset, PartitionId, QueueId};
+use freshq_engine::model::{DeadLetterId, GroupId, Lease, LeaseId, Offset, PartitionId, QueueId};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
 
-/// What an id stands for. It fills the top of the second half, which offsets never reach.
-#[derive(Clone, Copy)]
-enum Kind {
-    Message,
-    Partition,
-    Queue,
-    Lease,
-    DeadLetter,
-}
+/// A well-formed UUID that freshq never made stands for this number, which nothing has.
+const UNKNOWN: i64 = -1;
 
 const DETAIL_BITS: u32 = 58;
+const VERSION_8: u64 = 0x8000;
+const VARIANT: u64 = 1 << 63;
 
-/// A version 8 UUID of a 60-bit number, a kind and a 58-bit detail.
-fn pack(number: i64, kind: Kind, detail: i64) -> Uuid {
-    let number = number as u64;
-    let high = (number >> 12) << 16 | 0x8000 | number & 0xfff;
-    Uuid::from_u64_pair(high, 1 << 63 | (kind as u64) << DETAIL_BITS | detail as u64)
+/// What an id stands for. Clients hold ids across upgrades, so these numbers must stay.
+#[derive(Clone, Copy)]
+enum Kind {
+    Message = 0,
+    Partition = 1,
+    Queue = 2,
+    Lease = 3,
+    DeadLetter = 4,
 }
 
-/// None for a well-formed UUID that this kind never has.
-fn unpack(field: &str, text: &str, kind: Kind) -> Result<Option<(i64, i64)>> {
+/// What a UUID holds besides its kind.
+struct Contents {
+    /// 60 bits, around the UUID's version in its first half.
+    number: i64,
+    /// 58 bits, after the variant and the kind in its second half.
+    detail: i64,
+}
+
+fn pack(kind: Kind, Contents { number, detail }: &Contents) -> Uuid {
+    let number = *number as u64;
+    let high = (number >> 12) << 16 | VERSION_8 | number & 0xfff;
+    let low = VARIANT | (kind as u64) << DETAIL_BITS | *detail as u64;
+    Uuid::from_u64_pair(high, low)
+}
+
+fn unpack(kind: Kind, field: &str, text: &str) -> Result<Contents> {
     let id = Uuid::try_parse(text).map_err(|_| Error::invalid(field, "must be a UUID"))?;
     let (high, low) = id.as_u64_pair();
-    let (number, detail) = (((high >> 16) << 12 | high & 0xfff) as i64, (low & ((1 << DETAIL_BITS) - 1)) as i64);
-    Ok((pack(number, kind, detail) == id).then_some((number, detail)))
+    let number = ((high >> 16) << 12 | high & 0xfff) as i64;
+    let detail = (low & ((1 << DETAIL_BITS) - 1)) as i64;
+    let contents = Contents { number, detail };
+    Ok(if pack(kind, &contents) == id { contents } else { Contents { number: UNKNOWN, detail: UNKNOWN } })
 }
 
 pub(crate) fn message(partition: PartitionId, offset: Offset) -> Uuid {
-    pack(partition, Kind::Message, offset)
+    pack(Kind::Message, &Contents { number: partition.0, detail: offset.0 })
 }
 
 pub(crate) fn partition(partition: PartitionId) -> Uuid {
-    pack(partition, Kind::Partition, 0)
+    pack(Kind::Partition, &Contents { number: partition.0, detail: 0 })
 }
 
 pub(crate) fn queue(queue: QueueId) -> Uuid {
-    pack(queue.into(), Kind::Queue, 0)
+    pack(Kind::Queue, &Contents { number: queue.0.into(), detail: 0 })
 }
 
-pub(crate) fn dead_letter(id: i64) -> Uuid {
-    pack(id, Kind::DeadLetter, 0)
+pub(crate) fn dead_letter(letter: DeadLetterId) -> Uuid {
+    pack(Kind::DeadLetter, &Contents { number: letter.0, detail: 0 })
 }
 
-/// An unknown id gives 0, which no partition has.
+pub(crate) fn lease(lease: Lease) -> Uuid {
+    pack(Kind::Lease, &Contents { number: lease.id.0, detail: lease.group.0.into() })
+}
+
 pub(crate) fn parse_partition(text: &str) -> Result<PartitionId> {
-    Ok(unpack("partitionId", text, Kind::Partition)?.map_or(0, |(partition, _)| partition))
+    Ok(PartitionId(unpack(Kind::Partition, "partitionId", text)?.number))
 }
 
-pub(crate) fn parse_dead_letter(text: &str) -> Result<i64> {
-    Ok(unpack("id", text, Kind::DeadLetter)?.map_or(0, |(id, _)| id))
+pub(crate) fn parse_dead_letter(text: &str) -> Result<DeadLetterId> {
+    Ok(DeadLetterId(unpack(Kind::DeadLetter, "id", text)?.number))
 }
 
-/// A lease as a client holds it. It names a group, so an ack need not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Lease {
-    pub(crate) id: LeaseId,
-    /// The group of its first partition. In discovery, others may belong to groups of the same name.
-    pub(crate) group: GroupId,
-}
-
-impl Lease {
-    /// The lowest bit remembers whether it covers one message alone, which can then be blamed for its expiry.
-    pub(crate) fn new(group: GroupId, alone: bool) -> Self {
-        Self { id: fastrand::i64(1..1 << 59) << 1 | i64::from(alone), group }
-    }
-
-    pub(crate) fn was_alone(id: LeaseId) -> bool {
-        id & 1 == 1
-    }
-
-    /// An unknown id gives a lease that nobody holds.
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        let (id, group) = unpack("leaseId", text, Kind::Lease)?.unwrap_or((-1, 0));
-        Ok(Self { id, group: group as GroupId })
-    }
-
-    pub(crate) fn uuid(self) -> Uuid {
-        pack(self.id, Kind::Lease, self.group.into())
-    }
+pub(crate) fn parse_lease(text: &str) -> Result<Lease> {
+    let Contents { number, detail } = unpack(Kind::Lease, "leaseId", text)?;
+    Ok(Lease { id: LeaseId(number), group: GroupId(detail as i32) })
 }
 
 #[cfg(test)]
@@ -92,10 +85,11 @@ mod tests {
 
     #[test]
     fn an_id_reads_back_only_as_its_own_kind() {
-        let lease = Lease::new(7, true);
-        assert_eq!(Lease::parse(&lease.uuid().to_string()).unwrap(), lease);
-        assert_eq!(parse_partition(&partition(1 << 40).to_string()).unwrap(), 1 << 40);
-        assert_eq!(parse_partition(&message(5, 0).to_string()).unwrap(), 0);
+        let held = Lease { id: LeaseId((1 << 60) - 1), group: GroupId(7) };
+        assert_eq!(parse_lease(&lease(held).to_string()).unwrap(), held);
+        let far = PartitionId(1 << 40);
+        assert_eq!(parse_partition(&partition(far).to_string()).unwrap(), far);
+        assert_eq!(parse_partition(&message(far, Offset(0)).to_string()).unwrap(), PartitionId(UNKNOWN));
         assert!(parse_partition("5").is_err());
     }
 }

@@ -1,32 +1,32 @@
-//! The freshq broker.
+//! The freshq broker: the engine on PostgreSQL, behind HTTP, with promises and upkeep around it.
 //!
-//! A message travels `http` → `admission` → `push` → the store → `ledger` → `delivery` → `http`.
-//! `docs/architecture.md` in the repository tells the whole story.
+//! Each module uses only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `error`, `ids`, `auth`, `config` | Refusals, the protocol's UUIDs, tokens and settings |
+//! | `admission` | Which pushes get in |
+//! | `promises` | Measures each group, and decides what its promise needs |
+//! | `telemetry`, `upkeep` | This broker's own figures; the chores of the leading broker |
+//! | `services` | All those parts, as a request reaches them |
+//! | `views` | What people look at, as typed values |
+//! | `front` | The thin edges: HTTP itself, Queen's protocol and the dashboard |
+//! | `background`, `broker` | The supervised loops; start and stop |
 
-mod admin;
 mod admission;
 mod auth;
+mod background;
 mod broker;
-mod clock;
 mod config;
-mod dashboard;
-mod delivery;
-mod doctor;
 mod error;
-mod http;
+mod front;
 mod ids;
-mod lane;
-mod ledger;
-mod metrics;
 mod promises;
-mod push;
-mod stats;
-mod sync;
-mod transaction;
+mod services;
+mod telemetry;
 mod upkeep;
-mod world;
-mod write;
+mod views;
 
-pub use auth::{Role, mint_token};
+pub use auth::{AuthConfig, Role, mint_token};
 pub use broker::Broker;
-pub use config::{AuthConfig, Config};
+pub use config::Config;

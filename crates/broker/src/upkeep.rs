@@ -1,111 +1,86 @@
-//! Background chores. Each runs on the leading broker, in short statements, for as long as it finds work.
+//! The chores of the leading broker. Each goes on in short statements for as long as it finds work.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use freshq_protocol::{Figures, Time};
-use freshq_store::{Expiry, Queue, Sweep};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use freshq_engine::model::QueueId;
+use freshq_engine::{JOURNAL_KEPT, Session};
+use freshq_protocol::Figures;
+use freshq_store::{JournalPlace, QueueSample, Store};
+use serde_json::{Map, Value, json};
 
-use crate::broker::Broker;
+use crate::config::UpkeepConfig;
 use crate::error::Result;
-use crate::promises::{SAMPLED_SECONDS, Sample};
-use crate::sync::JOURNAL_KEPT;
-use crate::world::World;
+use crate::promises::{Promises, SAMPLED_SECONDS, Sample};
 
-const JOURNAL_EVERY: Duration = Duration::from_secs(5);
-
-pub(crate) async fn run(broker: &Broker, world: &Arc<World>) {
-    let (config, store, trimmed) = (&broker.config.upkeep, &world.store, Mutex::default());
-    tokio::join!(
-        every(broker, config.retention_every, "retention failed", || retention(world)),
-        every(broker, config.statistics_every, "statistics failed", || async { Ok(store.fold_statistics().await?) }),
-        every(broker, config.history_every, "history failed", || history(broker, world)),
-        every(broker, config.dedup_purge_every, "the purge of hashes failed", || drain(|| store.purge_hashes())),
-        every(broker, config.idle_partitions_every, "removing idle partitions failed", || {
-            drain(|| store.remove_idle_partitions(config.idle_partitions_kept))
-        }),
-        every(broker, JOURNAL_EVERY, "trimming the journal failed", || trim_journal(world, &trimmed)),
-    );
-}
-
-async fn every<F: Future<Output = Result<()>>>(
-    broker: &Broker,
-    period: Duration,
-    failure: &'static str,
-    chore: impl Fn() -> F,
-) {
-    loop {
-        tokio::time::sleep(period).await;
-        if broker.board.is_led_by(broker.id)
-            && let Err(error) = chore().await
-        {
-            broker.stats.complain(failure, &error);
-        }
-    }
-}
-
-async fn drain<F: Future<Output = freshq_store::Result<bool>>>(step: impl Fn() -> F) -> Result<()> {
-    while step().await? {}
+pub(crate) async fn purge_ids(store: &Store) -> Result<()> {
+    while store.upkeep().purge_ids().await? {}
     Ok(())
 }
 
-async fn retention(world: &Arc<World>) -> Result<()> {
-    let expires = |queue: &&Arc<Queue>| queue.options.expiry().or(queue.options.consumed_expiry()).is_some();
-    let queues: Vec<_> = world.ledger.lock().catalog.all().filter(expires).cloned().collect();
-    for queue in queues {
-        for group in &queue.groups {
-            while queue.options.max_wait_time_seconds > 0 && world.dead_letter_overdue(&queue, group).await? {}
-        }
-        let before = |age: Option<u32>| age.map_or(Time::EPOCH, |seconds| world.now().plus(-f64::from(seconds)));
-        let expiry = Expiry {
-            any_before: before(queue.options.expiry()),
-            consumed_before: before(queue.options.consumed_expiry()),
-            dedup_window_seconds: queue.options.dedup_window_seconds,
-        };
-        let mut place = Some(Sweep::default());
-        while let Some(after) = place {
-            place = world.store.expire(queue.id, expiry, after).await?;
-        }
-    }
-    drain(|| world.store.empty_trash()).await
-}
-
-/// Goes on from the last row that it deleted, and now and then from the start, for a commit that came late.
-async fn trim_journal(world: &World, trimmed: &Mutex<Option<String>>) -> Result<()> {
-    let mut after = trimmed.lock().take().filter(|_| fastrand::u8(..60) > 0).unwrap_or_else(|| "0".to_owned());
-    while let Some(last) = world.store.trim_journal(JOURNAL_KEPT, &after).await? {
-        after = last;
-    }
-    *trimmed.lock() = Some(after);
+pub(crate) async fn empty_trash(store: &Store) -> Result<()> {
+    while store.upkeep().empty_trash().await? {}
     Ok(())
 }
 
-/// One row for each queue that was active in the period.
-async fn history(broker: &Broker, world: &World) -> Result<()> {
-    let (config, now) = (&broker.config.upkeep, world.now());
-    let (queues, mut rows) = (Vec::from_iter(world.ledger.lock().catalog.all().cloned()), Vec::new());
-    let changed = world.store.queues_changed_since_history().await?;
-    for queue in queues {
-        let sampled = queue.groups.iter().filter_map(|group| {
-            let samples = broker.board.samples(group.id, now.plus(-config.history_every.as_secs_f64()));
-            Some((group.name.clone(), json!(sum_up(&samples, config.history_every)?)))
-        });
-        let groups: serde_json::Map<_, _> = sampled.collect();
-        if !groups.is_empty() || changed.contains(&queue.id) {
-            rows.push((queue.id, Value::Object(groups)));
-        }
-    }
-    Ok(world.store.record_history(&rows, config.history_every, config.history_kept).await?)
+pub(crate) async fn remove_idle_partitions(store: &Store, idle: Duration) -> Result<()> {
+    while store.upkeep().remove_idle_partitions(idle).await? {}
+    Ok(())
 }
 
-/// The worst moment, with the mean rates.
+#[derive(Default)]
+pub(crate) struct JournalTrimmer {
+    place: JournalPlace,
+    rounds: u32,
+}
+
+impl JournalTrimmer {
+    /// Going on from the last deleted entry skips the dead ones. But a commit that came late can leave an entry
+    /// before that place, so one round in this many begins at the start.
+    const START_OVER_EVERY: u32 = 60;
+
+    pub(crate) async fn round(&mut self, store: &Store) -> Result<()> {
+        self.rounds = self.rounds.wrapping_add(1);
+        if self.rounds.is_multiple_of(Self::START_OVER_EVERY) {
+            self.place = JournalPlace::default();
+        }
+        while let Some(place) = store.upkeep().trim_journal(JOURNAL_KEPT, &self.place).await? {
+            self.place = place;
+        }
+        Ok(())
+    }
+}
+
+/// Writes one row for each queue that was active in the last period, or whose size has changed.
+pub(crate) async fn record_history(
+    store: &Store,
+    session: &Session,
+    promises: &Promises,
+    config: &UpkeepConfig,
+) -> Result<()> {
+    let mut queues = BTreeMap::<QueueId, Map<String, Value>>::new();
+    for queue in store.upkeep().queues_with_outdated_history().await? {
+        queues.entry(queue).or_default();
+    }
+    let since = session.now().plus(-config.history_every.as_secs_f64());
+    for group in promises.sampled_groups().into_iter().filter_map(|id| session.catalog().group(id)) {
+        if let Some(summed) = sum_up(&promises.samples(group.id(), since), config.history_every) {
+            queues.entry(group.queue_id()).or_default().insert(group.name().to_string(), json!(summed));
+        }
+    }
+    let rows: Vec<_> = queues.into_iter().map(|(queue, groups)| QueueSample { queue, groups: groups.into() }).collect();
+    Ok(store.upkeep().record_history(&rows, config.history_every, config.history_kept).await?)
+}
+
+/// The worst moment of a period, with its mean rates.
 fn sum_up(samples: &[Sample], period: Duration) -> Option<Sample> {
     let worst = samples.iter().max_by(|a, b| a.figures.oldest_seconds.total_cmp(&b.figures.oldest_seconds))?;
+    // A second without a sample was idle, unless it is so long ago that its sample was dropped.
     let seconds = period.as_secs_f64().min(SAMPLED_SECONDS.into()).max(samples.len() as f64);
-    let mean = |rate: fn(&Figures) -> f64| samples.iter().map(|sample| rate(&sample.figures)).sum::<f64>() / seconds;
-    let figures =
-        Figures { arrival_rate: mean(|f| f.arrival_rate), throughput: mean(|f| f.throughput), ..worst.figures };
+    let figures = Figures {
+        arrival_rate: samples.iter().map(|sample| sample.figures.arrival_rate).sum::<f64>() / seconds,
+        throughput: samples.iter().map(|sample| sample.figures.throughput).sum::<f64>() / seconds,
+        ..worst.figures
+    };
     Some(Sample { at: samples.last()?.at, figures, ..*worst })
 }

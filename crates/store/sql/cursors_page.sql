@@ -1,10 +1,15 @@
--- The partitions after the name $3 where group $2 has a cursor or a backlog.
-select p.name, h.next - s.position as lag, coalesce(c.consumed, 0) as consumed,
-    case when c.lease <> 0 and c.until > now() then c.lease end as lease,
-    (select e.at from freshq.segments e where e.partition = p.id and e.next > s.position
-        order by e.next limit 1) as oldest
-from freshq.partitions p cross join freshq.head(p.id) h left join freshq.cursor($2, p.id) c on true,
-    lateral (select freshq.position(h, c.position, (select g.start_at from freshq.groups g where g.id = $2))
-        as position offset 0) s
-where p.queue = $1 and p.name > $3 and (c.version is not null or s.position < h.next)
-order by p.name limit $4
+-- For each group $2 on its queue $1, up to $4 partitions after the name $3 where it has a cursor or a backlog.
+select wanted.group_id as "group", page.*
+from unnest($1, $2) wanted(queue, group_id),
+    lateral (select g.start_at from freshq.groups g where g.id = wanted.group_id) g,
+    lateral (
+        select p.name, head.next - standing.position as lag, coalesce(stored.consumed, 0) as consumed,
+            case when stored.lease <> 0 and stored.until > now() then stored.lease end as lease,
+            (select s.at from freshq.segments s where s.partition = p.id and s.next > standing.position
+                order by s.next limit 1) as oldest
+        from freshq.partitions p
+            cross join freshq.head(p.id) head
+            left join freshq.cursor(wanted.group_id, p.id) stored on true,
+            lateral (select freshq.position(head, stored.position, g.start_at) as position offset 0) standing
+        where p.queue = wanted.queue and p.name > $3 and (stored.version is not null or standing.position < head.next)
+        order by p.name limit $4) page

@@ -1,3 +1,4 @@
+-- What the doctor asks of the database: its settings, its connections, and what holds back vacuum.
 select current_setting('server_version') as version, current_setting('fsync')::bool as fsync,
     current_setting('synchronous_commit') as "synchronousCommit",
     current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int

@@ -1,5 +1,6 @@
+-- Makes the groups $1 start at the time $2, wherever they have no cursor.
 with changed as (
     update freshq.groups set mode = 'timestamp', start_at = $2, revision = revision + 1 where id = any($1)
-    returning queue
+    returning id, queue
 )
-insert into freshq.journal (queue) select queue from changed
+insert into freshq.journal (queue, groups) select queue, array[id] from changed

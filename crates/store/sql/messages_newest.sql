@@ -1,35 +1,44 @@
--- The ranges of offsets that hold the newest $6 messages with status $5 created from $3 up to $4,
--- in the queues $1 or only their partition $2.
-with heads as (
-    select h as head, h.partition, h.queue, h.low, h.at from freshq.heads h
-    where h.queue = any($1) and not h.empty and h.since < $4 and h.at >= $3
-        and ($2 is null or h.partition in (select p.id from freshq.partitions p where p.queue = any($1) and p.name = $2))
-    order by h.at desc
-), ranges as (
-    select h.partition, h.queue, r.* from heads h, lateral (
-        select coalesce(min(s.position), h.low) as done,
-            coalesce(max(s.lease_end) filter (where s.live), 0) as leased
-        from (
-            select freshq.position(h.head, c.position, g.start_at) as position, c.lease_end,
-                c.lease <> 0 and c.until > now() as live, rank() over (order by g.name = '__QUEUE_MODE__') as rank
-            from freshq.groups g left join freshq.cursor(g.id, h.partition) c on true
-            where g.queue = h.queue and $5 is not null) s
-        where s.rank = 1
-    ) progress, lateral (
-        select greatest(freshq.offset_at(h.head, $3),
-                case $5 when 'pending' then greatest(done, leased) when 'processing' then done end) as first,
-            least(freshq.offset_at(h.head, $4), case $5 when 'completed' then done when 'processing' then leased end)
-                as last offset 0
-    ) r
-    where r.first < r.last limit 2 * $6 + 1000
-), newest as (
-    select r.partition, r.queue, s.at, greatest(r.first, s.next - s.count) as first, least(r.last, s.next) as last
-    from ranges r, lateral (
-        select s.next, s.count, s.at from freshq.segments s
-        where s.partition = r.partition and s.next > r.first and s.next <= (
-            select e.next from freshq.segments e where e.partition = r.partition and e.next >= r.last
-            order by e.next limit 1)
-        order by s.next desc limit $6) s
-    order by s.at desc, r.partition desc, s.next desc limit $6
+-- The spans of offsets that hold the newest $6 messages created from $3 up to $4, in the queues $1 or
+-- only in their partition named $2, and only with the status $5 unless that is null.
+with candidates as (
+    select head, head.partition, head.queue, head.low, head.at from freshq.heads head
+    where head.queue = any($1) and not head.empty and head.since < $4 and head.at >= $3
+        and ($2 is null
+            or head.partition in (select p.id from freshq.partitions p where p.queue = any($1) and p.name = $2))
+    order by head.at desc
+), spans as (
+    select candidate.partition, span.low, span.high
+    from candidates candidate,
+        -- How far the named groups have come or, if there is none, queue mode.
+        lateral (
+            select coalesce(min(position), candidate.low) as done_up_to,
+                coalesce(max(lease_end) filter (where is_leased), 0) as leased_up_to
+            from (
+                select freshq.position(candidate.head, stored.position, g.start_at) as position, stored.lease_end,
+                    stored.lease <> 0 and stored.until > now() as is_leased,
+                    rank() over (order by g.name = '__QUEUE_MODE__') as precedence
+                from freshq.groups g left join freshq.cursor(g.id, candidate.partition) stored on true
+                where g.queue = candidate.queue and $5 is not null) standings
+            where precedence = 1
+        ) progress,
+        lateral (
+            select greatest(freshq.offset_at(candidate.head, $3), case $5
+                    when 'pending' then greatest(done_up_to, leased_up_to)
+                    when 'processing' then done_up_to end) as low,
+                least(freshq.offset_at(candidate.head, $4), case $5
+                    when 'completed' then done_up_to
+                    when 'processing' then leased_up_to end) as high
+            offset 0
+        ) span
+    where span.low < span.high
+    limit 2 * $6 + 1000
 )
-select partition, queue, first, last from newest
+select span.partition, greatest(span.low, s.next - s.count) as low, least(span.high, s.next) as high
+from spans span, lateral (
+    select s.next, s.count, s.at from freshq.segments s
+    where s.partition = span.partition and s.next > span.low and s.next <= (
+        select last.next from freshq.segments last where last.partition = span.partition and last.next >= span.high
+        order by last.next limit 1)
+    order by s.next desc limit $6) s
+order by s.at desc, span.partition desc, s.next desc
+limit $6

@@ -1,3 +1,4 @@
+-- Moves the tallies of recent commits into the totals of their queues.
 with folded as (
     delete from freshq.tallies where (select freshq.my_turn('statistics')) returning *
 )

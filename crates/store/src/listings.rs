@@ -1,11 +1,26 @@
-//! What people look at. None of it is on a message's path.
+//! What people look at. It has a small share of the connections to itself, so a slow listing holds up no message.
 
-use std::time::SystemTime;
-
+use freshq_engine::model::{
+    DeadLetterFilter, DeadLetterSize, GroupId, GroupRecord, IdHash, LeaseId, Offset, PartitionId, Position, QueueId,
+    Span,
+};
+use freshq_engine::storage::StorageResult;
 use freshq_protocol::{DatabaseFacts, Time};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio_postgres::Row;
 
-use crate::{GroupId, Hash, LeaseId, Offset, PartitionId, QueueId, Result, Store};
+use crate::database::{Class, Database, Param, column, sql_time};
+use crate::storage::{dead_letters, positions};
+
+pub struct Listings<'a>(pub(crate) &'a Database);
+
+/// Partitions in the order of their names.
+#[derive(Clone, Copy, Debug)]
+pub struct Page<'a> {
+    pub after: &'a str,
+    pub limit: u32,
+}
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct QueueSize {
@@ -25,6 +40,7 @@ pub struct PartitionListing {
     pub name: String,
     pub created_at: Time,
     pub total: u64,
+    /// It includes the leased messages, which `processing` counts.
     pub pending: u64,
     pub processing: u64,
     pub dead_letters: u64,
@@ -34,6 +50,8 @@ pub struct PartitionListing {
 
 #[derive(Debug, Deserialize)]
 pub struct CursorListing {
+    pub group: GroupId,
+    /// The partition's.
     pub name: String,
     pub lag: u64,
     pub consumed: u64,
@@ -41,85 +59,148 @@ pub struct CursorListing {
     pub oldest: Option<Time>,
 }
 
-/// Some offsets of one segment: from `first` up to, but without, `last`.
-#[derive(Debug, Deserialize)]
-pub struct MessageRange {
-    pub partition: PartitionId,
-    pub queue: QueueId,
-    pub first: Offset,
-    pub last: Offset,
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct CursorCount {
+    pub group: GroupId,
+    pub cursors: u64,
+    pub has_consumed: bool,
 }
 
-impl Store {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MessageStatus {
+    Pending,
+    Processing,
+    Completed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MessageSearch<'a> {
+    pub queues: &'a [QueueId],
+    pub partition: Option<&'a str>,
+    pub from: Time,
+    pub to: Time,
+    pub status: Option<MessageStatus>,
+}
+
+impl Listings<'_> {
     /// Exact and current, at a cost that does not grow with the partitions.
-    pub async fn queue_sizes(&self, queues: Option<Vec<QueueId>>) -> Result<Vec<QueueSize>> {
-        self.query_as(include_str!("../sql/queue_sizes.sql"), &[&queues]).await
+    pub async fn queue_sizes(&self, queues: &[QueueId]) -> StorageResult<Vec<QueueSize>> {
+        self.rows(include_str!("../sql/queue_sizes.sql"), &[&column(queues, |id| id.0)]).await
     }
 
-    /// Partitions by name, each with the backlog of the slowest of `groups`.
-    pub async fn partition_page(
+    /// Each partition with the backlog of the slowest of `groups`.
+    pub async fn partitions(
         &self,
         queue: QueueId,
-        groups: Vec<GroupId>,
-        after: &str,
-        limit: u32,
-    ) -> Result<Vec<PartitionListing>> {
-        self.query_as(include_str!("../sql/partitions_page.sql"), &[&queue, &groups, &after, &i64::from(limit)]).await
+        groups: &[GroupId],
+        page: Page<'_>,
+    ) -> StorageResult<Vec<PartitionListing>> {
+        let params: [&dyn Param; _] = [&queue.0, &column(groups, |id| id.0), &page.after, &i64::from(page.limit)];
+        self.rows(include_str!("../sql/partitions_page.sql"), &params).await
     }
 
-    pub async fn cursor_page(
+    /// A page for each of these groups.
+    pub async fn cursors(&self, groups: &[&GroupRecord], page: Page<'_>) -> StorageResult<Vec<CursorListing>> {
+        let queues = column(groups, |group| group.queue.0);
+        let params: [&dyn Param; _] =
+            [&queues, &column(groups, |group| group.id.0), &page.after, &i64::from(page.limit)];
+        self.rows(include_str!("../sql/cursors_page.sql"), &params).await
+    }
+
+    /// Every group's position on each of these partitions.
+    pub async fn positions_on(&self, partitions: &[PartitionId]) -> StorageResult<Vec<Position>> {
+        positions::on_partitions(self.0, Class::Listings, partitions).await
+    }
+
+    /// For each of these groups that has cursors.
+    pub async fn cursor_counts(&self, groups: &[GroupId]) -> StorageResult<Vec<CursorCount>> {
+        let sql = r#"select group_id as "group", count(*) as cursors, bool_or(consumed > 0) as has_consumed
+            from freshq.cursors where group_id = any($1) group by group_id"#;
+        self.rows(sql, &[&column(groups, |id| id.0)]).await
+    }
+
+    /// Spans that hold at least the newest `count` messages that match, newest first. Each lies within one segment.
+    pub async fn newest_messages(&self, search: MessageSearch<'_>, count: u32) -> StorageResult<Vec<Span>> {
+        let status = search.status.map(|status| match status {
+            MessageStatus::Pending => "pending",
+            MessageStatus::Processing => "processing",
+            MessageStatus::Completed => "completed",
+        });
+        let params: [&dyn Param; _] = [
+            &column(search.queues, |id| id.0),
+            &search.partition,
+            &sql_time(search.from),
+            &sql_time(search.to),
+            &status,
+            &i64::from(count),
+        ];
+        let rows = self.0.query(Class::Listings, include_str!("../sql/messages_newest.sql"), &params).await?;
+        let read = |row: &Row| Span {
+            partition: PartitionId(row.get("partition")),
+            from: Offset(row.get("low")),
+            to: Offset(row.get("high")),
+        };
+        Ok(rows.iter().map(read).collect())
+    }
+
+    /// The newest message with this id.
+    pub async fn find_message(&self, partition: PartitionId, id: IdHash) -> StorageResult<Option<Offset>> {
+        let sql = include_str!("../sql/message_find.sql");
+        let rows = self.0.query(Class::Listings, sql, &[&partition.0, &&id.0[..]]).await?;
+        Ok(rows.first().map(|row| Offset(row.get(0))))
+    }
+
+    /// The partition and offset of each dead letter that has one of these partitions and ids.
+    pub async fn dead_among(&self, messages: &[(PartitionId, IdHash)]) -> StorageResult<Vec<(PartitionId, Offset)>> {
+        let partitions = column(messages, |(partition, _)| partition.0);
+        let ids = column(messages, |(_, id)| &id.0[..]);
+        let sql = r#"select letter.partition, letter."offset"
+            from unnest($1, $2) wanted(partition, hash) join freshq.dead_letters letter using (partition, hash)"#;
+        let rows = self.0.query(Class::Listings, sql, &[&partitions, &ids]).await?;
+        Ok(rows.iter().map(|row| (PartitionId(row.get("partition")), Offset(row.get("offset")))).collect())
+    }
+
+    /// Newest first.
+    pub async fn dead_letters(
         &self,
-        queue: QueueId,
-        group: GroupId,
-        after: &str,
+        filter: &DeadLetterFilter<'_>,
         limit: u32,
-    ) -> Result<Vec<CursorListing>> {
-        self.query_as(include_str!("../sql/cursors_page.sql"), &[&queue, &group, &after, &i64::from(limit)]).await
+        offset: u32,
+    ) -> StorageResult<Vec<DeadLetterSize>> {
+        dead_letters::newest_first(self.0, filter, limit, offset).await
     }
 
-    /// For each group that has cursors: how many, and whether it has consumed anything.
-    pub async fn cursor_counts(&self, groups: Vec<GroupId>) -> Result<Vec<(GroupId, i64, bool)>> {
-        let sql =
-            "select group_id, count(*), bool_or(consumed > 0) from freshq.cursors where group_id = any($1) group by 1";
-        Ok(self.query_long(sql, &[&groups]).await?.iter().map(|row| (row.get(0), row.get(1), row.get(2))).collect())
+    pub async fn count_dead_letters(&self, filter: &DeadLetterFilter<'_>) -> StorageResult<u64> {
+        dead_letters::count(self.0, filter).await
     }
 
-    /// Ranges that hold at least the newest `count` messages of a period, newest first.
-    pub async fn newest_messages(
-        &self,
-        queues: Vec<QueueId>,
-        partition: Option<&str>,
-        (from, to): (Time, Time),
-        status: Option<&str>,
-        count: u32,
-    ) -> Result<Vec<MessageRange>> {
-        let (from, to) = (SystemTime::from(from), SystemTime::from(to));
-        let sql = include_str!("../sql/messages_newest.sql");
-        self.query_as(sql, &[&queues, &partition, &from, &to, &status, &i64::from(count)]).await
+    /// Returns how many.
+    pub async fn delete_dead_letters(&self, filter: &DeadLetterFilter<'_>) -> StorageResult<u64> {
+        dead_letters::delete(self.0, filter).await
     }
 
-    pub async fn find_message(&self, partition: PartitionId, hash: &Hash) -> Result<Option<Offset>> {
-        let rows = self.query_long(include_str!("../sql/message_find.sql"), &[&partition, &&hash[..]]).await?;
-        Ok(rows.first().map(|row| row.get(0)))
-    }
-
-    /// What was recorded for a group since a time, oldest first.
-    pub async fn history<T: for<'a> Deserialize<'a>>(
+    /// The samples that were recorded for a group since a time, oldest first.
+    pub async fn history<T: DeserializeOwned>(
         &self,
         queue: QueueId,
         group: &str,
         since: Time,
-    ) -> Result<Vec<T>> {
-        let sql = "select groups -> $2 as sample from freshq.history where queue = $1 and at >= $3 and groups ? $2 order by at";
+    ) -> StorageResult<Vec<T>> {
         #[derive(Deserialize)]
         struct Recorded<T> {
             sample: T,
         }
-        let rows: Vec<Recorded<T>> = self.query_as(sql, &[&queue, &group, &SystemTime::from(since)]).await?;
+        let sql = "select groups -> $2 as sample from freshq.history
+            where queue = $1 and at >= $3 and groups ? $2 order by at";
+        let rows: Vec<Recorded<T>> = self.rows(sql, &[&queue.0, &group, &sql_time(since)]).await?;
         Ok(rows.into_iter().map(|row| row.sample).collect())
     }
 
-    pub async fn facts(&self) -> Result<DatabaseFacts> {
-        Ok(self.query_as(include_str!("../sql/database_facts.sql"), &[]).await?.pop().unwrap_or_default())
+    pub async fn database_facts(&self) -> StorageResult<DatabaseFacts> {
+        Ok(self.rows(include_str!("../sql/database_facts.sql"), &[]).await?.pop().unwrap_or_default())
+    }
+
+    async fn rows<T: DeserializeOwned>(&self, sql: &str, params: &[&dyn Param]) -> StorageResult<Vec<T>> {
+        self.0.query_as(Class::Listings, sql, params).await
     }
 }

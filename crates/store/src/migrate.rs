@@ -1,14 +1,19 @@
 //! Brings the schema up to date. A released migration never changes: add another.
 
-use crate::{Error, Result, Store};
+use freshq_engine::storage::{StorageError, StorageResult};
+use tokio_postgres::Client;
+use xxhash_rust::xxh3::xxh3_64;
 
-const MIGRATIONS: [&str; 3] = [
+use crate::database::{Class, Database, classify};
+
+const MIGRATIONS: [&str; 4] = [
     include_str!("../migrations/0001_tables.sql"),
     include_str!("../migrations/0002_messages.sql"),
     include_str!("../migrations/0003_administration.sql"),
+    include_str!("../migrations/0004_engine.sql"),
 ];
 
-/// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if
+/// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is
 /// missing, so a role that owns it needs no right to create schemas.
 const PREPARE: &str = "
     set local idle_in_transaction_session_timeout = '20s';
@@ -21,44 +26,51 @@ const PREPARE: &str = "
         end if;
     end $$";
 
-impl Store {
-    /// Applies what is missing in one transaction. Brokers that start together take turns.
-    pub async fn migrate(&self) -> Result<()> {
-        let mut connection = self.connection().await?;
-        let server =
-            "select current_setting('server_version_num')::int4, current_setting('default_transaction_isolation')";
-        let server = connection.query_typed_one(server, &[]).await?;
-        if server.get::<_, i32>(0) < 150_000 {
-            return Err(Error::Setup("freshq needs PostgreSQL 15 or later".to_owned()));
-        }
-        if server.get::<_, &str>(1) != "read committed" {
-            return Err(Error::Setup(
-                "freshq's role needs: alter role ROLE set default_transaction_isolation = 'read committed'".to_owned(),
-            ));
-        }
-        let transaction = connection.transaction().await?;
-        transaction.batch_execute(PREPARE).await?;
-        let applied = transaction.query_typed("select checksum from freshq.migrations order by version", &[]).await?;
-        if applied.len() > MIGRATIONS.len() {
-            return Err(Error::Setup(format!(
-                "the database has schema version {}, and this freshq knows only up to {}: upgrade freshq",
-                applied.len(),
-                MIGRATIONS.len()
-            )));
-        }
-        for (version, sql) in (1..).zip(MIGRATIONS) {
-            let checksum = xxhash_rust::xxh3::xxh3_64(sql.as_bytes()) as i64;
-            match applied.get(version - 1).map(|row| row.get::<_, i64>(0)) {
-                Some(stored) if stored == checksum => {}
-                Some(_) => {
-                    return Err(Error::Setup(format!("migration {version} in the database is not this freshq's")));
-                }
-                None => {
-                    let record = format!("insert into freshq.migrations values ({version}, {checksum})");
-                    transaction.batch_execute(&format!("{sql};{record}")).await?;
-                }
-            }
-        }
-        Ok(transaction.commit().await?)
+pub(crate) async fn migrate(database: &Database) -> StorageResult<()> {
+    let mut connection = database.connection(Class::Admin).await?;
+    let client = connection.begin();
+    check_server(client).await?;
+    apply_missing(client).await?;
+    connection.finish();
+    Ok(())
+}
+
+async fn check_server(client: &Client) -> StorageResult<()> {
+    let sql = "select current_setting('server_version_num')::int4 as version,
+        current_setting('default_transaction_isolation') as isolation";
+    let server = client.query_typed_one(sql, &[]).await.map_err(classify)?;
+    if server.get::<_, i32>("version") < 150_000 {
+        return Err(StorageError::Setup("freshq needs PostgreSQL 15 or later".to_owned()));
     }
+    if server.get::<_, &str>("isolation") != "read committed" {
+        let remedy = "alter role ROLE set default_transaction_isolation = 'read committed'";
+        return Err(StorageError::Setup(format!("freshq's role needs: {remedy}")));
+    }
+    Ok(())
+}
+
+async fn apply_missing(client: &mut Client) -> StorageResult<()> {
+    let transaction = client.transaction().await.map_err(classify)?;
+    transaction.batch_execute(PREPARE).await.map_err(classify)?;
+    let sql = "select checksum from freshq.migrations order by version";
+    let applied = transaction.query_typed(sql, &[]).await.map_err(classify)?;
+    if applied.len() > MIGRATIONS.len() {
+        return Err(StorageError::Setup(format!(
+            "the database has schema version {}, and this freshq knows only up to {}: upgrade freshq",
+            applied.len(),
+            MIGRATIONS.len()
+        )));
+    }
+    for (version, sql) in (1..).zip(MIGRATIONS) {
+        let checksum = xxh3_64(sql.as_bytes()) as i64;
+        let Some(stored) = applied.get(version - 1) else {
+            let record = format!("insert into freshq.migrations values ({version}, {checksum})");
+            transaction.batch_execute(&format!("{sql};{record}")).await.map_err(classify)?;
+            continue;
+        };
+        if stored.get::<_, i64>("checksum") != checksum {
+            return Err(StorageError::Setup(format!("migration {version} in the database is not this freshq's")));
+        }
+    }
+    transaction.commit().await.map_err(classify)
 }

@@ -1,95 +1,68 @@
-//! Bounded steps of background work. Each is safe to run on several brokers at once.
+//! The chores that the tables need. Each is one bounded step, and is safe to run on several brokers at once.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use freshq_protocol::Time;
+use freshq_engine::model::QueueId;
+use freshq_engine::storage::StorageResult;
 use serde_json::Value;
 
-use crate::pool::column;
-use crate::{PartitionId, QueueId, Result, Store};
+use crate::database::{Class, Database, Param, column};
 
-/// What retention deletes from a queue.
-#[derive(Clone, Copy, Debug)]
-pub struct Expiry {
-    pub any_before: Time,
-    /// Only once every group has passed them.
-    pub consumed_before: Time,
-    /// Hashes outlive their messages for the rest of this.
-    pub dedup_window_seconds: u32,
+pub struct Upkeep<'a>(pub(crate) &'a Database);
+
+/// How far the journal has been trimmed. The default is its beginning.
+#[derive(Clone, Debug, Default)]
+pub struct JournalPlace(Option<String>);
+
+pub struct QueueSample {
+    pub queue: QueueId,
+    /// Each group's figures, by its name.
+    pub groups: Value,
 }
 
-/// A place in a queue's partitions, which are ordered by their oldest message.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sweep(Time, PartitionId);
-
-#[derive(Debug)]
-pub struct Alert {
-    pub id: i64,
-    pub body: String,
-    pub age_seconds: f64,
-}
-
-impl Store {
-    /// Returns where to go on, unless it reached the end.
-    pub async fn expire(&self, queue: QueueId, expiry: Expiry, after: Sweep) -> Result<Option<Sweep>> {
-        let [any, consumed, since] = [expiry.any_before, expiry.consumed_before, after.0].map(SystemTime::from);
-        let window = f64::from(expiry.dedup_window_seconds);
-        let sql = "select * from freshq.expire($1, $2, $3, make_interval(secs => $4), $5, $6)";
-        let row = &self.query(sql, &[&queue, &any, &consumed, &window, &since, &after.1]).await?[0];
-        Ok(row.get::<_, Option<SystemTime>>(0).map(|since| Sweep(since.into(), row.get(1))))
-    }
-
-    /// True if it removed any, as for the next two.
-    pub async fn remove_idle_partitions(&self, idle: Duration) -> Result<bool> {
+impl Upkeep<'_> {
+    /// Removes some partitions that have been empty for `idle`. Like the next two, it says whether there were any.
+    pub async fn remove_idle_partitions(&self, idle: Duration) -> StorageResult<bool> {
         let sql = "select freshq.remove_idle_partitions(make_interval(secs => $1)) > 0";
-        Ok(self.query(sql, &[&idle.as_secs_f64()]).await?[0].get(0))
+        self.0.value(Class::Background, sql, &[&idle.as_secs_f64()]).await
     }
 
-    pub async fn purge_hashes(&self) -> Result<bool> {
-        Ok(self.query("select freshq.purge_hashes() > 0", &[]).await?[0].get(0))
+    /// Removes ids of deleted messages whose deduplication window has ended.
+    pub async fn purge_ids(&self) -> StorageResult<bool> {
+        self.0.value(Class::Background, "select freshq.purge_hashes() > 0", &[]).await
     }
 
-    pub async fn empty_trash(&self) -> Result<bool> {
-        Ok(self.query("select freshq.empty_trash() > 0", &[]).await?[0].get(0))
+    /// Removes segments of deleted queues.
+    pub async fn empty_trash(&self) -> StorageResult<bool> {
+        self.0.value(Class::Background, "select freshq.empty_trash() > 0", &[]).await
     }
 
-    /// Deletes rows older than `keep` past the xid `after`. Returns the last one's, if there was any.
-    pub async fn trim_journal(&self, keep: Duration, after: &str) -> Result<Option<String>> {
-        let sql = "select freshq.trim_journal(make_interval(secs => $1), $2)";
-        Ok(self.query(sql, &[&keep.as_secs_f64(), &after]).await?[0].get(0))
+    /// Deletes some entries that are older than `keep`. Returns where to go on, if there were any.
+    pub async fn trim_journal(&self, keep: Duration, after: &JournalPlace) -> StorageResult<Option<JournalPlace>> {
+        let sql = "select freshq.trim_journal(make_interval(secs => $1), coalesce($2, '0'))";
+        let last: Option<String> = self.0.value(Class::Background, sql, &[&keep.as_secs_f64(), &after.0]).await?;
+        Ok(last.map(|last| JournalPlace(Some(last))))
     }
 
     /// Adds recent commits to the queues' totals.
-    pub async fn fold_statistics(&self) -> Result<()> {
-        self.query(include_str!("../sql/statistics_fold.sql"), &[]).await.map(drop)
+    pub async fn fold_statistics(&self) -> StorageResult<()> {
+        self.0.execute(Class::Background, include_str!("../sql/statistics_fold.sql"), &[]).await
     }
 
-    /// The queues whose size is not that of their last row in the history.
-    pub async fn queues_changed_since_history(&self) -> Result<Vec<QueueId>> {
-        let sql = "select t.queue from freshq.totals t where t.bytes <> coalesce((
-            select h.retained_bytes from freshq.history h where h.queue = t.queue order by h.at desc limit 1), 0)";
-        Ok(self.query(sql, &[]).await?.iter().map(|row| row.get(0)).collect())
+    /// The queues whose size has changed since their last row in the history.
+    pub async fn queues_with_outdated_history(&self) -> StorageResult<Vec<QueueId>> {
+        let rows = self.0.query(Class::Background, include_str!("../sql/history_outdated.sql"), &[]).await?;
+        Ok(rows.iter().map(|row| QueueId(row.get("queue"))).collect())
     }
 
-    /// Stores each queue's samples, at most once a `period`, and deletes those older than `keep`.
-    pub async fn record_history(&self, samples: &[(QueueId, Value)], period: Duration, keep: Duration) -> Result<()> {
-        let (queues, groups) = (column(samples, |sample| sample.0), column(samples, |sample| sample.1.clone()));
-        let sql = include_str!("../sql/history_record.sql");
-        self.query(sql, &[&queues, &groups, &period.as_secs_f64(), &keep.as_secs_f64()]).await.map(drop)
-    }
-
-    /// The oldest alert, which no broker takes again for `hold`.
-    pub async fn take_alert(&self, hold: Duration) -> Result<Option<Alert>> {
-        let rows = self.query(include_str!("../sql/alert_take.sql"), &[&hold.as_secs_f64()]).await?;
-        Ok(rows.first().map(|row| Alert { id: row.get(0), body: row.get(1), age_seconds: row.get(2) }))
-    }
-
-    pub async fn postpone_alert(&self, id: i64, delay: Duration) -> Result<()> {
-        let sql = "update freshq.alerts set due_at = clock_timestamp() + make_interval(secs => $2) where id = $1";
-        self.query(sql, &[&id, &delay.as_secs_f64()]).await.map(drop)
-    }
-
-    pub async fn delete_alert(&self, id: i64) -> Result<()> {
-        self.query("delete from freshq.alerts where id = $1", &[&id]).await.map(drop)
+    /// Stores the samples, at most once in each `period`, and deletes some that are older than `keep`.
+    pub async fn record_history(&self, samples: &[QueueSample], period: Duration, keep: Duration) -> StorageResult<()> {
+        let params: [&dyn Param; _] = [
+            &column(samples, |sample| sample.queue.0),
+            &column(samples, |sample| sample.groups.clone()),
+            &period.as_secs_f64(),
+            &keep.as_secs_f64(),
+        ];
+        self.0.execute(Class::Background, include_str!("../sql/history_record.sql"), &params).await
     }
 }

@@ -1,222 +1,142 @@
-//! The round that each broker makes once a second.
+//! The round that each broker makes once a second. It looks only at the groups in which something is happening.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use foldhash::HashMap;
-use freshq_freshness::{Gate, Keeper, Observation, Rates, lag_seconds};
-use freshq_protocol::{Figures, GroupStatus, State};
-use freshq_store::{Group, GroupId, Queue};
+use freshq_engine::model::{GroupId, IdMap, IdSet, QueueId};
+use freshq_engine::{Activity, Reading, Session};
+use freshq_freshness::Gate;
 use serde_json::json;
-use tokio::time::{MissedTickBehavior, interval_at};
 
-use super::board::{Report, Ruling, Seen};
-use crate::admission::GateTerms;
-use crate::auth::DEFAULT_TENANT;
-use crate::broker::Broker;
+use super::leader::Leader;
+use super::report::{GroupDecision, Report, Seen};
+use super::shared::Promises;
+use crate::admission::{GateTerms, Gates};
 use crate::error::Result;
-use crate::ledger::Reading;
-use crate::world::World;
 
-const PERIOD: Duration = Duration::from_secs(1);
-
-/// Learns of the other brokers, and makes this one known to them.
-pub(crate) async fn join(broker: &Broker, world: &World) -> freshq_store::Result<()> {
-    let reports = world.store.recent_reports().await?;
-    *world.follower.reports.lock() = reports;
-    broker.board.hear(world, broker.id);
-    let report = Report { broker: broker.id, seconds: 1.0, ..Report::default() };
-    // A database that takes no writes just now must not keep a broker from starting.
-    let _ = world.store.report(world.session.writer, &json!(report).to_string()).await;
-    let _ = world.store.nudge(broker.id).await;
-    Ok(())
+pub(crate) struct Monitor<'a> {
+    promises: &'a Promises,
+    gates: &'a Gates,
+    /// The session of the last round.
+    session: Weak<Session>,
+    leader: Option<Leader>,
+    last_round: Instant,
+    /// The queues whose gate may be out of date.
+    changed_queues: IdSet<QueueId>,
 }
 
-pub(crate) async fn monitor(broker: &Broker, world: &Arc<World>) {
-    let mut ticks = interval_at(tokio::time::Instant::now() + PERIOD, PERIOD);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut monitor = Monitor { broker, world, watches: HashMap::default(), last_round: Instant::now() };
-    loop {
-        ticks.tick().await;
-        if let Err(error) = monitor.round().await {
-            world.stats.complain("cannot measure the groups", &error);
+/// One group's gate, for all brokers together.
+struct GroupGate {
+    group: GroupId,
+    gate: Gate,
+    offered_rate: f64,
+}
+
+impl<'a> Monitor<'a> {
+    pub(crate) fn new(promises: &'a Promises, gates: &'a Gates) -> Self {
+        Self {
+            promises,
+            gates,
+            session: Weak::new(),
+            leader: None,
+            last_round: Instant::now(),
+            changed_queues: IdSet::default(),
         }
     }
-}
 
-struct Monitor<'a> {
-    broker: &'a Broker,
-    world: &'a Arc<World>,
-    /// Only the leader has any.
-    watches: HashMap<GroupId, Watch>,
-    last_round: Instant,
-}
+    pub(crate) async fn round(&mut self) -> Result<()> {
+        let promises = self.promises;
+        let session = promises.engine.synced_session().await?;
+        self.note_session(&session);
+        promises.hear(&session.take_reports());
 
-#[derive(Default)]
-struct Watch {
-    rates: Rates,
-    keeper: Option<Keeper>,
-}
-
-impl Monitor<'_> {
-    async fn round(&mut self) -> Result<()> {
-        let (broker, world, board) = (self.broker, self.world, &self.broker.board);
-        world.stats.take_reading();
-        world.sync().await?;
-        board.hear(world, broker.id);
-        let vague = world.ledger.lock().books().flat_map(|book| book.take_vague()).collect();
-        world.refresh(vague).await?;
-
-        let mut report = self.own_report();
-        let queues: Vec<_> = world.ledger.lock().catalog.all().cloned().collect();
-        if board.is_led_by(broker.id) {
-            board.rule(self.rule(&queues, &report).await?);
-            report.rulings = (board.brokers() > 1).then(|| board.rulings());
+        let activity = session.take_activity();
+        self.changed_queues.extend(activity.iter().map(|active| active.queue));
+        let mut report = self.own_report(&activity);
+        if promises.is_leader() {
+            let leader = self.leader.get_or_insert_with(|| Leader::new(&session));
+            leader.wake(activity.iter().map(|active| active.group));
+            leader.decide(promises, &session, &report).await?;
         } else {
-            self.watches.clear();
+            self.leader = None;
         }
-        board.take_samples(world.now());
-        broker.gatekeeper.set_gates(queues.iter().filter_map(|queue| self.gate(queue, &report)));
-        if board.brokers() == 1 {
+        promises.decisions.lock().take_samples(session.now());
+        let decisions = promises.latest_decisions();
+        self.update_gates(&session, &decisions, &report);
+
+        // A broker that is alone only says that it is there.
+        if promises.brokers() == 1 {
             report.seen.clear();
+        } else if self.leader.is_some() {
+            report.decisions = Some(decisions);
         }
-        world.store.report(world.session.writer, &json!(report).to_string()).await?;
-        world.committed.notify_one();
+        promises.store.peers().report(session.writer(), &json!(report).to_string()).await?;
+        if promises.brokers() > 1 {
+            promises.store.peers().wake(promises.broker_id).await?;
+        }
         Ok(())
     }
 
-    fn own_report(&mut self) -> Report {
-        let seconds = std::mem::replace(&mut self.last_round, Instant::now()).elapsed().as_secs_f64();
-        let (mut consumers, mut ledger, now) =
-            (self.broker.board.consumers(), self.world.ledger.lock(), self.world.now());
-        ledger.drop_idle_tracks();
-        let seen = ledger.books().filter_map(|book| {
-            let (reading, group) = (book.meter.take(now), book.group().id);
-            let consumers = consumers.remove(&group).unwrap_or_default();
-            (reading != Reading::default() || !consumers.is_empty()).then_some((group, Seen { reading, consumers }))
-        });
-        Report { broker: self.broker.id, seconds, seen: seen.collect(), rulings: None }
+    /// After a failover, ids may stand for other groups and queues.
+    fn note_session(&mut self, session: &Arc<Session>) {
+        if !self.session.ptr_eq(&Arc::downgrade(session)) {
+            self.session = Arc::downgrade(session);
+            self.leader = None;
+            self.changed_queues.extend(self.gates.queues());
+        }
     }
 
-    /// Groups that are idle and have no promise get no ruling.
-    async fn rule(&mut self, queues: &[Arc<Queue>], own: &Report) -> Result<HashMap<GroupId, Ruling>> {
-        let (peers, mut rulings) = (self.broker.board.peer_reports(), HashMap::default());
-        let mut watches = std::mem::take(&mut self.watches);
-        let groups = queues.iter().flat_map(|queue| queue.groups.iter().map(move |group| (queue, group)));
-        for (queue, group) in Vec::from_iter(groups) {
-            let mut seen = Seen::default();
-            for report in peers.iter().chain([own]) {
-                if let Some(part) = report.seen.get(&group.id) {
-                    seen.reading.add(&part.reading, own.seconds / report.seconds);
-                    seen.consumers.extend(&part.consumers);
-                }
-            }
-            // A backlog that is only partly known would pass for a recovery.
-            if self.world.ledger.lock().book(group.id).is_none_or(|book| book.scans > 0) {
-                rulings.extend(self.broker.board.ruling(group.id).map(|ruling| (group.id, ruling)));
-                self.watches.extend(watches.remove_entry(&group.id));
-                continue;
-            }
-            let watch = self.watches.entry(group.id).or_insert(watches.remove(&group.id).unwrap_or_default());
-            let ruling = watch.observe(group, &seen, observe(self.world, group.id, &seen, own.seconds).await?);
-            if ruling.verdict.as_ref().is_some_and(|verdict| verdict.state != group.promise_state) {
-                self.announce(queue, group, &ruling).await;
-            }
-            if ruling.verdict.is_some() || ruling.figures != Figures::default() {
-                rulings.insert(group.id, ruling);
-            }
+    fn own_report(&mut self, activity: &[Activity]) -> Report {
+        let now = Instant::now();
+        let seconds = (now - std::mem::replace(&mut self.last_round, now)).as_secs_f64();
+        let mut seen = IdMap::<GroupId, Seen>::default();
+        for active in activity.iter().filter(|active| active.reading != Reading::default()) {
+            seen.entry(active.group).or_default().reading = active.reading;
         }
-        Ok(rulings)
+        for (group, consumers) in self.promises.heartbeats.lock().current(now) {
+            seen.entry(group).or_default().consumers = consumers;
+        }
+        Report { broker: self.promises.broker_id, seconds, seen, decisions: None }
     }
 
-    /// The database lets one broker alone record a change, and that one logs it and queues its alert.
-    async fn announce(&self, queue: &Queue, group: &Group, ruling: &Ruling) {
-        let Some(verdict) = &ruling.verdict else { return };
-        let (name, figures, promise) = (group.name.clone(), ruling.figures, group.promise);
-        let mut alert = json!(GroupStatus {
-            queue: queue.name.clone(),
-            group: name,
-            figures,
-            promise,
-            verdict: Some(verdict.clone())
-        });
-        alert["previousState"] = json!(group.promise_state);
-        alert["at"] = json!(self.world.now());
-        if queue.tenant != DEFAULT_TENANT {
-            alert["tenant"] = json!(queue.tenant);
+    fn update_gates(&mut self, session: &Session, decisions: &IdMap<GroupId, GroupDecision>, own: &Report) {
+        let gated = decisions.iter().filter(|(_, decision)| decision.gate.is_some());
+        let busy: IdSet<QueueId> = gated.filter_map(|(id, _)| Some(session.catalog().group(*id)?.queue_id())).collect();
+        // The busy queues are looked at once more in the next round, in case they have come to rest by then.
+        let changed = std::mem::replace(&mut self.changed_queues, busy.clone());
+        for id in changed.union(&busy) {
+            let terms = session.catalog().queue(*id).zip(tightest_gate(session, *id, decisions));
+            let terms = terms.map(|(queue, tightest)| GateTerms {
+                queue,
+                group: tightest.group,
+                gate: tightest.own_share(own, self.promises.brokers()),
+            });
+            self.gates.set(*id, terms);
         }
-        let alert = self.broker.config.alert_webhook.as_ref().map(|_| alert.to_string());
-        let (queue, name, state, reason) = (&queue.name, &group.name, verdict.state, &verdict.reason);
-        match self.world.store.announce(group.id, state, alert.as_deref()).await {
-            Ok(true) if state == State::Kept => tracing::info!(queue, group = name, reason, "promise {state}"),
-            Ok(true) => tracing::warn!(queue, group = name, reason, "promise {state}"),
-            Ok(false) => return,
-            Err(error) => return self.world.stats.complain("cannot record a promise's state", &error),
-        }
-        self.broker.alerts_queued.notify_one();
     }
+}
 
-    /// The queue's tightest gate, of which each broker takes its share of the recent demand.
-    fn gate(&self, queue: &Arc<Queue>, own: &Report) -> Option<GateTerms> {
-        let opted_in = queue.groups.iter().filter(|group| group.promise.is_some_and(|promise| promise.backpressure));
-        let gates = opted_in.filter_map(|group| {
-            let ruling = self.broker.board.ruling(group.id)?;
-            Some((group.id, ruling.gate?, ruling.offered_rate))
-        });
-        let (group, gate, offered_rate) = gates.reduce(|a, b| if a.1.tighter(b.1) == a.1 { a } else { b })?;
-        let own_rate =
-            own.seen.get(&group).map_or(0.0, |seen| seen.reading.arrived + seen.reading.refused) / own.seconds;
+fn tightest_gate(session: &Session, queue: QueueId, decisions: &IdMap<GroupId, GroupDecision>) -> Option<GroupGate> {
+    let records = session.catalog().groups_of(queue).into_iter().map(|group| group.record());
+    let opted_in = records.filter(|group| group.promise.is_some_and(|promise| promise.backpressure));
+    let gates = opted_in.filter_map(|group| {
+        let decision = decisions.get(&group.id).cloned().unwrap_or_else(|| GroupDecision::at_rest(&group));
+        Some(GroupGate { group: group.id, gate: decision.gate?, offered_rate: decision.offered_rate })
+    });
+    gates.reduce(|a, b| if a.gate.tighter(b.gate) == a.gate { a } else { b })
+}
+
+impl GroupGate {
+    /// Each broker takes the share that it has of the recent demand.
+    fn own_share(&self, own: &Report, brokers: usize) -> Gate {
+        if brokers == 1 {
+            return self.gate;
+        }
+        let offered_here = own.seen.get(&self.group).map_or(0.0, |seen| seen.reading.arrived + seen.reading.refused);
         // A broker that was offered nothing keeps a little, for the producer that comes next.
-        let (brokers, floor) = (self.broker.board.brokers() as f64, 1.0 + 0.02 * offered_rate);
-        let share = if brokers == 1.0 { 1.0 } else { ((own_rate + floor) / (offered_rate + brokers * floor)).min(1.0) };
-        let gate = Gate { burst: gate.burst * share, credit: gate.credit * share, rate: gate.rate * share, ..gate };
-        Some(GateTerms { queue: queue.clone(), group, gate })
-    }
-}
-
-async fn observe(world: &World, group: GroupId, seen: &Seen, seconds: f64) -> Result<Observation> {
-    let (backlog, reading, consumers) = (world.backlog(group).await?, &seen.reading, seen.consumers.values());
-    let silent_workers =
-        ((reading.leased_seconds + reading.parked_seconds) / seconds).round().max(reading.pops.min(1.0).ceil());
-    Ok(Observation {
-        seconds,
-        depth: backlog.depth as f64,
-        oldest_seconds: backlog.oldest_seconds,
-        arrived: reading.arrived,
-        refused: reading.refused,
-        completed: reading.completed,
-        late: reading.late,
-        busy_seconds: reading.leased_seconds + seconds * consumers.clone().map(|consumer| consumer.busy).sum::<f64>(),
-        workers: consumers
-            .clone()
-            .fold(silent_workers as u32, |workers, consumer| workers.saturating_add(consumer.workers)),
-        elastic: consumers.clone().any(|consumer| consumer.autoscale),
-        runnable_partitions: reading.runnable.max(backlog.runnable),
-        oldest_partition: backlog.oldest_partition,
-    })
-}
-
-impl Watch {
-    fn observe(&mut self, group: &Group, seen: &Seen, observation: Observation) -> Ruling {
-        self.rates.observe(&observation);
-        self.keeper.take_if(|_| group.promise.is_none());
-        let resume = || Keeper::resume(group.promise_state);
-        let judged =
-            group.promise.map(|promise| self.keeper.get_or_insert_with(resume).observe(&promise, &observation));
-        let (verdict, gate) = judged.unzip();
-        let autoscalers = seen.consumers.iter().filter(|(_, consumer)| consumer.autoscale);
-        let Observation { depth, oldest_seconds, workers, .. } = observation;
-        let Rates { arrival: arrival_rate, throughput, .. } = self.rates;
-        let lag_seconds = lag_seconds(depth, throughput, oldest_seconds);
-        Ruling {
-            figures: Figures { depth: depth as u64, oldest_seconds, lag_seconds, arrival_rate, throughput, workers },
-            verdict,
-            gate: gate.flatten(),
-            offered_rate: (observation.arrived + observation.refused) / observation.seconds,
-            fixed_workers: autoscalers
-                .clone()
-                .fold(workers, |rest, (_, consumer)| rest.saturating_sub(consumer.workers)),
-            autoscalers: autoscalers.map(|(id, _)| *id).collect(),
-        }
+        let floor = 1.0 + 0.02 * self.offered_rate;
+        let share = ((offered_here / own.seconds + floor) / (self.offered_rate + brokers as f64 * floor)).min(1.0);
+        let Gate { burst, credit, rate, retry_after } = self.gate;
+        Gate { burst: burst * share, credit: credit * share, rate: rate * share, retry_after }
     }
 }

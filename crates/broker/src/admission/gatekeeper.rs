@@ -1,0 +1,139 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshq_admission::{Admission, BreakerState, Refusal};
+use freshq_engine::model::Queue;
+use freshq_engine::{Engine, Message, Purpose, Room, Session};
+
+use super::controller::{ControllerStats, stats_of, unlimited};
+use super::gates::Gates;
+use super::limits::RateLimits;
+use crate::config::Limit;
+use crate::error::{Error, Result};
+
+/// Once pushes wait this long for their commit, taking more would only make them all late.
+const LONGEST_PUSH_DELAY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Gatekeeper {
+    engine: Arc<Engine>,
+    limits: RateLimits,
+    pub(crate) gates: Gates,
+    /// It limits no rate. Only its breaker counts.
+    database: Admission,
+}
+
+impl Gatekeeper {
+    pub(crate) fn new(engine: &Arc<Engine>, limits: Vec<Limit>) -> Self {
+        Self { engine: engine.clone(), limits: RateLimits::new(limits), gates: Gates::default(), database: unlimited() }
+    }
+
+    /// Refuses a push before its body is read, if the database is not keeping up.
+    pub(crate) fn check_push_delay(&self) -> Result<()> {
+        if self.engine.last_session().push_delay() > LONGEST_PUSH_DELAY {
+            return Err(Error::overloaded("the database is not keeping up with pushes"));
+        }
+        Ok(())
+    }
+
+    /// Runs `store` if the messages are let in, and tells the breaker how it went. `room` is the request's memory.
+    pub(crate) async fn admit<T>(
+        &self,
+        messages: &[Message<'_>],
+        room: &mut Option<Room>,
+        store: impl Future<Output = freshq_engine::Result<T>>,
+    ) -> Result<T> {
+        if messages.is_empty() {
+            return Ok(store.await?);
+        }
+        if !self.engine.is_connected() {
+            return Err(freshq_engine::Error::Unavailable.into());
+        }
+        self.pass_limits(messages, room).await?;
+
+        let refused = |refusal: Refusal| Error::Unavailable(format!("the database has been failing, so {refusal}"));
+        let permit = self.database.admit(messages.len() as u64).await.map_err(refused)?;
+        let outcome = store.await;
+        match &outcome {
+            Ok(_) => permit.success(self.database.now()),
+            Err(error) if error.is_outage() => permit.failure(self.database.now()),
+            // A lock on one partition, say, tells nothing of the database.
+            Err(_) => {}
+        }
+        Ok(outcome?)
+    }
+
+    pub(crate) fn controllers(&self) -> Vec<ControllerStats> {
+        let mut stats = stats_of(&self.database);
+        // Pushes are refused then too, without waiting for enough of them to fail.
+        if !self.engine.is_connected() {
+            stats.breaker = BreakerState::Open;
+        }
+        let mut all = vec![ControllerStats { kind: "database", tenant: None, queue: String::new(), stats }];
+        all.extend(self.limits.stats());
+        all.extend(self.gates.stats());
+        all
+    }
+
+    /// The narrower limits come first, so that a refused push spends nothing of the wider one.
+    async fn pass_limits(&self, messages: &[Message<'_>], room: &mut Option<Room>) -> Result<()> {
+        let session = self.engine.session()?;
+        let tenant = messages[0].tenant;
+        let mut room = WaitingRoom { engine: &self.engine, room, has_moved: false };
+        for (name, cost) in count_by_queue(messages) {
+            self.limits.pass(tenant, Some(name), cost, || room.move_aside()).await?;
+            if let Some(queue) = session.catalog().queue_named(tenant, name) {
+                check_max_size(&session, &queue, cost).await?;
+                self.gates.pass(&session, &queue, cost)?;
+            }
+        }
+        self.limits.pass(tenant, None, messages.len() as u64, || room.move_aside()).await
+    }
+}
+
+/// The memory of a push that may have to wait for a rate limit.
+struct WaitingRoom<'a> {
+    engine: &'a Engine,
+    room: &'a mut Option<Room>,
+    has_moved: bool,
+}
+
+impl WaitingRoom<'_> {
+    /// Gives up its room among the requests that can go on, so that its wait holds up none of them.
+    fn move_aside(&mut self) -> Result<()> {
+        if let Some(room) = self.room.as_mut().filter(|_| !self.has_moved) {
+            *room = self.engine.memory().try_reserve(Purpose::DelayedPushes, room.bytes())?;
+            self.has_moved = true;
+        }
+        Ok(())
+    }
+}
+
+fn count_by_queue<'a>(messages: &[Message<'a>]) -> BTreeMap<&'a str, u64> {
+    let mut counts = BTreeMap::new();
+    for run in messages.chunk_by(|a, b| a.queue == b.queue) {
+        *counts.entry(run[0].queue).or_default() += run.len() as u64;
+    }
+    counts
+}
+
+async fn check_max_size(session: &Session, queue: &Queue, count: u64) -> Result<()> {
+    let limit = queue.options.max_size;
+    if limit == 0 {
+        return Ok(());
+    }
+    let name = &queue.name;
+    if count > limit {
+        return Err(Error::TooLarge(format!("{count} messages are more than the maxSize of queue {name:?}, {limit}")));
+    }
+    let pending = Box::pin(session.pending_messages(queue.id)).await?;
+    if pending + count <= limit {
+        return Ok(());
+    }
+    Err(Error::Throttled {
+        reason: format!(
+            "queue {name:?} has {pending} pending messages, and {count} more would pass its maxSize of {limit}"
+        ),
+        retry_after: Duration::from_secs(1),
+    })
+}

@@ -1,0 +1,10 @@
+//! Which pushes get in: the operator's rate limits, `maxSize`, the promises' gates and the database's breaker.
+
+mod controller;
+mod gatekeeper;
+mod gates;
+mod limits;
+
+pub(crate) use controller::ControllerStats;
+pub(crate) use gatekeeper::Gatekeeper;
+pub(crate) use gates::{GateTerms, Gates};

@@ -1,0 +1,182 @@
+//! Reads a request's body, within the memory budget and a time limit.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use freshq_engine::{Memory, Purpose, Room, SMALL_BYTES};
+use freshq_protocol::limits::BODY_BYTES;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::error::{Error, Result};
+
+/// A body of up to this size fits in its connection's own buffer, and is read before room is reserved for it. So a
+/// client that stalls in the middle of a small request holds nothing.
+const UNRESERVED_BYTES: usize = 64 << 10;
+/// What a request costs besides its body.
+const REQUEST_BYTES: usize = 2 << 10;
+const SETTINGS_BODY_BYTES: usize = 256 << 10;
+
+/// An upload that brings less than this in such a period loses its room, if another request is waiting for it.
+const PACE_BYTES: usize = 128 << 10;
+const PACE_PERIOD: Duration = Duration::from_millis(400);
+const DISCARD_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BodyKind {
+    /// Options and the like. It may be parsed into a tree many times its size, so its limit is low.
+    Settings,
+    Acks,
+    Transaction,
+    Push,
+}
+
+impl BodyKind {
+    fn purpose(self) -> Purpose {
+        match self {
+            Self::Settings | Self::Acks => Purpose::OtherRequests,
+            Self::Transaction => Purpose::Transactions,
+            Self::Push => Purpose::Pushes,
+        }
+    }
+
+    fn limit(self) -> usize {
+        if self == Self::Settings { SETTINGS_BODY_BYTES } else { BODY_BYTES }
+    }
+
+    fn too_large(self) -> Error {
+        let limit = match self {
+            Self::Settings => format!("{} KiB", SETTINGS_BODY_BYTES >> 10),
+            _ => format!("{} MiB", BODY_BYTES >> 20),
+        };
+        Error::TooLarge(format!("the body is larger than the limit of {limit}"))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Body {
+    pub(super) bytes: Bytes,
+    pub(super) room: Option<Room>,
+}
+
+pub(super) async fn read(memory: &Memory, kind: BodyKind, incoming: &mut Incoming, limit: Duration) -> Result<Body> {
+    let declared = incoming.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX));
+    if declared.is_some_and(|length| length > kind.limit()) {
+        return Err(kind.too_large());
+    }
+    let upload = Upload { memory, kind, declared, room: None, reserved: 0 };
+    timeout(limit, upload.read(incoming)).await.map_err(|_| Error::invalid("the body", "did not arrive in time"))?
+}
+
+struct Upload<'a> {
+    memory: &'a Memory,
+    kind: BodyKind,
+    declared: Option<usize>,
+    room: Option<Room>,
+    /// The bytes that the room was asked for.
+    reserved: usize,
+}
+
+impl Upload<'_> {
+    async fn read(mut self, incoming: &mut Incoming) -> Result<Body> {
+        self.make_room_for(self.declared.unwrap_or(0)).await?;
+        let mut pace = Pace::new();
+        let mut first = Bytes::new();
+        let mut joined = Vec::new();
+        while let Some(chunk) = self.next_chunk(incoming, &mut pace).await? {
+            let length = first.len() + joined.len() + chunk.len();
+            self.make_room_for(length).await?;
+            // Most bodies come in one chunk, which is not copied.
+            if length == chunk.len() {
+                first = chunk;
+                continue;
+            }
+            joined.reserve(self.declared.unwrap_or(length) - joined.len());
+            joined.extend_from_slice(&std::mem::take(&mut first));
+            joined.extend_from_slice(&chunk);
+        }
+        let bytes = if joined.is_empty() { first } else { joined.into() };
+
+        let needed = bytes.len() + REQUEST_BYTES;
+        let mut room = match self.room {
+            Some(room) => room,
+            None => self.memory.reserve(self.kind.purpose(), needed).await?,
+        };
+        room.shrink_to(needed);
+        Ok(Body { bytes, room: Some(room) })
+    }
+
+    /// A body of known length gets its whole room at once. One of unknown length gets the most that a small one can
+    /// need, and then the most that any can. Those come from different pools, so uploads cannot block each other.
+    async fn make_room_for(&mut self, length: usize) -> Result<()> {
+        if length > self.kind.limit() {
+            return Err(self.kind.too_large());
+        }
+        if length <= UNRESERVED_BYTES || length + REQUEST_BYTES <= self.reserved {
+            return Ok(());
+        }
+        self.reserved = match self.declared {
+            Some(declared) => declared + REQUEST_BYTES,
+            None if length + REQUEST_BYTES <= SMALL_BYTES => SMALL_BYTES,
+            None => BODY_BYTES + REQUEST_BYTES,
+        };
+        self.room = Some(self.memory.reserve(self.kind.purpose(), self.reserved).await?);
+        Ok(())
+    }
+
+    async fn next_chunk(&self, incoming: &mut Incoming, pace: &mut Pace) -> Result<Option<Bytes>> {
+        while !incoming.is_end_stream() {
+            let frame = match self.room {
+                Some(_) => timeout_at(pace.period_ends, incoming.frame()).await.ok(),
+                None => Some(incoming.frame().await),
+            };
+            let chunk = match frame {
+                Some(Some(frame)) => frame.map_err(|error| Error::invalid("the body", error))?.into_data().ok(),
+                Some(None) => break,
+                None => None,
+            };
+            let is_too_slow = pace.is_too_slow_with(chunk.as_ref().map_or(0, Bytes::len));
+            if is_too_slow && self.room.is_some() && self.memory.is_wanted(self.kind.purpose(), self.reserved) {
+                return Err(Error::overloaded("this body is arriving slowly, and others need its room"));
+            }
+            if chunk.is_some() {
+                return Ok(chunk);
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// How quickly a body is arriving.
+struct Pace {
+    period_ends: Instant,
+    bytes: usize,
+}
+
+impl Pace {
+    fn new() -> Self {
+        Self { period_ends: Instant::now() + PACE_PERIOD, bytes: 0 }
+    }
+
+    /// Counts more bytes. At the end of each period, it says whether that brought too few.
+    fn is_too_slow_with(&mut self, bytes: usize) -> bool {
+        self.bytes += bytes;
+        Instant::now() >= self.period_ends && std::mem::replace(self, Self::new()).bytes < PACE_BYTES
+    }
+}
+
+/// Reads a body for a moment without keeping it. A client that is still sending would otherwise see a reset
+/// connection instead of its refusal.
+pub(super) async fn discard(incoming: &mut Incoming) {
+    let _ = timeout(DISCARD_TIME, async { while let Some(Ok(_)) = incoming.frame().await {} }).await;
+}
+
+/// For a route that takes no body. Clients send `{}` to some, and their connection should stay open. Anything larger
+/// is not read at all.
+pub(super) async fn ignore(incoming: &mut Incoming) {
+    let is_small = incoming.size_hint().upper().is_none_or(|length| length <= UNRESERVED_BYTES as u64);
+    if is_small && !incoming.is_end_stream() {
+        discard(incoming).await;
+    }
+}

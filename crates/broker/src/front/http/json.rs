@@ -1,0 +1,148 @@
+//! Replies on the path of messages are written by hand, since they are mostly copies of stored bytes.
+
+use hyper::StatusCode;
+use uuid::Uuid;
+
+use super::reply::{Reply, content};
+
+/// JSON text in the making. Each method for a field writes its name and its value, after a comma if one is needed.
+pub(crate) struct JsonWriter {
+    bytes: Vec<u8>,
+    needs_comma: bool,
+}
+
+impl JsonWriter {
+    pub(crate) fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), needs_comma: false }
+    }
+
+    #[inline]
+    pub(crate) fn object(&mut self, write_fields: impl FnOnce(&mut Self)) {
+        self.enclose(b'{', b'}', write_fields);
+    }
+
+    #[inline]
+    pub(crate) fn array(&mut self, write_elements: impl FnOnce(&mut Self)) {
+        self.enclose(b'[', b']', write_elements);
+    }
+
+    /// The name of a field whose value is the next object or array.
+    #[inline]
+    pub(crate) fn name(&mut self, name: &'static str) -> &mut Self {
+        self.separate();
+        self.bytes.push(b'"');
+        self.bytes.extend_from_slice(name.as_bytes());
+        self.bytes.extend_from_slice(b"\":");
+        self.needs_comma = false;
+        self
+    }
+
+    /// A field whose value is JSON already.
+    #[inline]
+    pub(crate) fn raw(&mut self, name: &'static str, json: impl AsRef<[u8]>) {
+        self.name(name).bytes.extend_from_slice(json.as_ref());
+        self.needs_comma = true;
+    }
+
+    #[inline]
+    pub(crate) fn string(&mut self, name: &'static str, text: impl AsRef<[u8]>) {
+        self.name(name).write_string(text.as_ref());
+        self.needs_comma = true;
+    }
+
+    #[inline]
+    pub(crate) fn string_or_null(&mut self, name: &'static str, text: Option<impl AsRef<[u8]>>) {
+        match text {
+            Some(text) => self.string(name, text),
+            None => self.raw(name, "null"),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&mut self, name: &'static str, id: Uuid) {
+        self.name(name).write_quoted(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes());
+        self.needs_comma = true;
+    }
+
+    #[inline]
+    pub(crate) fn number(&mut self, name: &'static str, number: impl itoa::Integer) {
+        self.raw(name, itoa::Buffer::new().format(number));
+    }
+
+    #[inline]
+    pub(crate) fn flag(&mut self, name: &'static str, is_set: bool) {
+        self.raw(name, if is_set { "true" } else { "false" });
+    }
+
+    /// Fields that another writer holds, because many objects have them alike.
+    #[inline]
+    pub(crate) fn copy_fields(&mut self, fields: &Self) {
+        self.separate();
+        self.bytes.extend_from_slice(&fields.bytes);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.needs_comma = false;
+    }
+
+    pub(crate) fn into_reply(self, status: StatusCode) -> Reply {
+        content(status, "application/json", self.bytes)
+    }
+
+    #[inline]
+    fn enclose(&mut self, open: u8, close: u8, write: impl FnOnce(&mut Self)) {
+        self.separate();
+        self.bytes.push(open);
+        self.needs_comma = false;
+        write(self);
+        self.bytes.push(close);
+        self.needs_comma = true;
+    }
+
+    #[inline]
+    fn separate(&mut self) {
+        if std::mem::replace(&mut self.needs_comma, true) {
+            self.bytes.push(b',');
+        }
+    }
+
+    fn write_string(&mut self, text: &[u8]) {
+        // There is no early exit, so that the loop vectorises.
+        let needs_escapes =
+            text.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\'));
+        if needs_escapes {
+            serde_json::to_writer(&mut self.bytes, &String::from_utf8_lossy(text)).expect("a vector takes any bytes");
+        } else {
+            self.write_quoted(text);
+        }
+    }
+
+    #[inline]
+    fn write_quoted(&mut self, plain: &[u8]) {
+        self.bytes.push(b'"');
+        self.bytes.extend_from_slice(plain);
+        self.bytes.push(b'"');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_and_escapes_are_right() {
+        let mut shared = JsonWriter::with_capacity(0);
+        shared.number("n", 7);
+        let mut json = JsonWriter::with_capacity(0);
+        json.object(|json| {
+            json.string("text", "a\"\n");
+            json.name("list").array(|json| {
+                json.object(|json| json.copy_fields(&shared));
+                json.object(|_| {});
+            });
+            json.string_or_null("none", None::<&str>);
+        });
+        assert_eq!(str::from_utf8(&json.bytes).unwrap(), r#"{"text":"a\"\n","list":[{"n":7},{}],"none":null}"#);
+    }
+}

@@ -1,0 +1,18 @@
+//! HTTP itself: connections, routing, the guards, and bodies within the memory budget.
+
+mod body;
+mod call;
+mod guard;
+mod json;
+pub(super) mod openapi;
+mod reply;
+mod route;
+mod server;
+mod socket;
+
+pub(super) use body::BodyKind;
+pub(super) use call::{Call, checked_name, parse_json};
+pub(super) use json::JsonWriter;
+pub(super) use reply::{Reply, content, failure, holding, json_reply, ok};
+pub(super) use route::{Route, Router};
+pub(super) use server::serve;

@@ -1,0 +1,150 @@
+//! Accepts connections, and takes each request through the guards to its handler.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshq_engine::Purpose;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::EXPECT;
+use hyper::http::request::Parts;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+
+use super::body::{self, Body, BodyKind};
+use super::call::Call;
+use super::guard;
+use super::reply::{Reply, UNCOUNTED_BYTES, for_hyper, holding, refusal};
+use super::route::{Found, Route, Router};
+use super::socket::WatchedSocket;
+use crate::error::Result;
+use crate::services::Services;
+
+/// How long requests in flight may take once the broker is stopping.
+const DRAIN: Duration = Duration::from_secs(20);
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
+/// The most that a connection buffers, which is also the limit on a request's head.
+const CONNECTION_BUFFER_BYTES: usize = 256 << 10;
+
+struct Server {
+    services: Arc<Services>,
+    router: Router,
+}
+
+/// A request that is ready for its handler.
+struct Received<'a> {
+    route: &'a Route,
+    call: Call,
+}
+
+/// Serves until the broker is stopping, and then lets the requests in flight finish.
+pub(crate) async fn serve(services: &Arc<Services>, router: Router, listener: TcpListener) {
+    let server = Arc::new(Server { services: services.clone(), router });
+    let connections = TaskTracker::new();
+    services.stopping.run_until_cancelled(server.accept(listener, &connections)).await;
+    connections.close();
+    let _ = timeout(DRAIN, connections.wait()).await;
+}
+
+impl Server {
+    async fn accept(self: &Arc<Self>, listener: TcpListener, connections: &TaskTracker) {
+        let places = Arc::new(Semaphore::new(self.services.config.http.max_connections));
+        // At the limit, new connections wait in the kernel's backlog.
+        while let Ok(place) = places.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let server = self.clone();
+                    connections.spawn(async move {
+                        server.converse(stream).await;
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    self.services.engine.stats().complain("cannot accept a connection", &error);
+                    sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let socket = TokioIo::new(WatchedSocket::new(stream, self.services.clone()));
+        let service = service_fn(|request| async { Ok::<_, Infallible>(for_hyper(self.respond(request).await)) });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new());
+        builder.header_read_timeout(self.services.config.http.read_timeout);
+        builder.max_buf_size(CONNECTION_BUFFER_BYTES);
+        let mut connection = pin!(builder.serve_connection(socket, service));
+        // Each connection has a token of its own, since polling a shared one takes a shared lock.
+        let stopping = self.services.stopping.child_token();
+        if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+
+    async fn respond(&self, request: Request<Incoming>) -> Reply {
+        // It is boxed, so that a parked pop holds on to neither this step's state nor the connection's buffer.
+        let Received { route, call } = match Box::pin(self.receive(request)).await {
+            Ok(received) => received,
+            Err(reply) => return *reply,
+        };
+        let outcome = match (route.handler)(call).await {
+            Ok(reply) if route.is_listing => self.count_listing(reply),
+            outcome => outcome,
+        };
+        outcome.unwrap_or_else(|error| refusal(&error))
+    }
+
+    async fn receive(&self, request: Request<Incoming>) -> Result<Received<'_>, Box<Reply>> {
+        let (head, mut incoming) = request.into_parts();
+        let received = match self.router.find(&head.method, head.uri.path()) {
+            Ok(found) => self.admit(found, &head, &mut incoming).await.map_err(|error| refusal(&error).into()),
+            Err(reply) => Err(reply),
+        };
+        // A client that has asked whether to send its body is not sending it.
+        if received.is_err() && !head.headers.contains_key(EXPECT) {
+            body::discard(&mut incoming).await;
+        }
+        received
+    }
+
+    /// Nothing of the body is read before the caller is known to be allowed.
+    async fn admit<'a>(&self, found: Found<'a>, head: &Parts, incoming: &mut Incoming) -> Result<Received<'a>> {
+        let Found { route, parameters } = found;
+        let services = &self.services;
+        let caller = guard::identify(services, route.role, &head.headers).await?;
+        let body = match route.body {
+            Some(declared) => {
+                if declared.kind == BodyKind::Push {
+                    services.gatekeeper.check_push_delay()?;
+                }
+                body::read(services.engine.memory(), declared.kind, incoming, services.config.http.read_timeout).await?
+            }
+            None => {
+                body::ignore(incoming).await;
+                Body::default()
+            }
+        };
+        let query = head.uri.query().unwrap_or_default().to_owned();
+        Ok(Received { route, call: Call { services: services.clone(), caller, parameters, query, body } })
+    }
+
+    /// A listing's size is known only once it has been made. If there is no room to hold it while it is sent, it is
+    /// dropped.
+    fn count_listing(&self, reply: Reply) -> Result<Reply> {
+        let bytes = reply.body().len();
+        if bytes <= UNCOUNTED_BYTES {
+            return Ok(reply);
+        }
+        Ok(holding(reply, Some(self.services.engine.memory().try_reserve(Purpose::Listings, bytes)?)))
+    }
+}

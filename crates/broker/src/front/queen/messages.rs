@@ -1,0 +1,163 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshq_engine::model::{IdHash, IdMap, Queue};
+use freshq_engine::{Session, in_proportion_to};
+use freshq_protocol::{QUEUE_MODE, QueueOptions, Time};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use crate::error::Result;
+use crate::front::http::{Call, Reply, ok};
+use crate::ids;
+use crate::views::messages::{self, FoundMessage, GroupProgress, MessagePage, Status, StoredMessage};
+
+#[derive(Serialize)]
+struct ListReply<'a> {
+    messages: Vec<MessageReply<'a>>,
+    /// Of this page, since counting all would read every segment of the period.
+    total: usize,
+    mode: Mode,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MessageReply<'a> {
+    id: Uuid,
+    transaction_id: &'a str,
+    partition_id: Uuid,
+    queue: &'a str,
+    partition: &'a str,
+    queue_path: String,
+    namespace: &'a str,
+    task: &'a str,
+    data: &'a RawValue,
+    payload: &'a RawValue,
+    status: Status,
+    queue_status: Status,
+    bus_status: BusStatus,
+    trace_id: Option<&'a str>,
+    producer_sub: Option<&'a str>,
+    created_at: Time,
+    lease_expires_at: Option<Time>,
+    queue_priority: i32,
+    is_encrypted: bool,
+    payload_available: bool,
+    queue_config: &'a QueueOptions,
+    mode: Mode,
+    consumer_groups: Vec<GroupReply<'a>>,
+    /// Only where one message was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_count: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error_message: Option<&'a Option<String>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BusStatus {
+    consumed_by: usize,
+    total_groups: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct GroupReply<'a> {
+    name: &'a str,
+    group: &'a str,
+    consumed: bool,
+    lease_expires_at: Option<Time>,
+}
+
+/// How some queues are read: in queue mode, by named groups (a "bus"), or both.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Mode {
+    has_queue_mode: bool,
+    bus_groups_count: usize,
+    #[serde(rename = "type")]
+    kind: &'static str,
+}
+
+pub(super) async fn list(call: Call) -> Result<Reply> {
+    let MessagePage { session, queues, messages } =
+        messages::list(&call.services, call.tenant(), &call.query()?).await?;
+    let mut modes = IdMap::default();
+    let mut replies = Vec::with_capacity(messages.value.len());
+    for message in &messages.value {
+        let mode = modes.entry(message.queue.id).or_insert_with(|| Mode::of(&session, [&message.queue]));
+        replies.push(MessageReply::new(message, *mode));
+    }
+    let bytes = replies.iter().map(|reply| reply.data.get().len() + size_of::<MessageReply<'_>>()).sum();
+    in_proportion_to(bytes, || {
+        ok(ListReply { total: replies.len(), messages: replies, mode: Mode::of(&session, &queues) })
+    })
+}
+
+pub(super) async fn show(call: Call) -> Result<Reply> {
+    let partition = ids::parse_partition(call.param("partitionId"))?;
+    let id = IdHash::of(call.param("transactionId").as_bytes());
+    let found = messages::find(&call.services, call.tenant(), partition, id).await?;
+    let FoundMessage { message, retries, error } = &found.value;
+    let mode = Mode::of(&call.services.engine.last_session(), [&message.queue]);
+    ok(MessageReply { retry_count: Some(*retries), error_message: Some(error), ..MessageReply::new(message, mode) })
+}
+
+impl<'a> MessageReply<'a> {
+    fn new(message: &'a StoredMessage, mode: Mode) -> Self {
+        let StoredMessage { queue, partition, groups, .. } = message;
+        let named_groups = || groups.iter().filter(|group| &*group.name != QUEUE_MODE);
+        let describe = |group: &'a GroupProgress| GroupReply {
+            name: &group.name,
+            group: &group.name,
+            consumed: group.has_consumed,
+            lease_expires_at: group.lease_expires_at,
+        };
+        Self {
+            id: ids::message(partition.id, message.offset),
+            transaction_id: &message.transaction_id,
+            partition_id: ids::partition(partition.id),
+            queue: &queue.name,
+            partition: &partition.name,
+            queue_path: format!("{}/{}", queue.name, partition.name),
+            namespace: &queue.namespace,
+            task: &queue.task,
+            data: &message.payload,
+            payload: &message.payload,
+            status: message.status,
+            queue_status: message.status,
+            bus_status: BusStatus {
+                consumed_by: named_groups().filter(|group| group.has_consumed).count(),
+                total_groups: named_groups().count(),
+            },
+            trace_id: message.trace_id.as_deref(),
+            producer_sub: message.producer.as_deref(),
+            created_at: message.created_at,
+            lease_expires_at: groups.iter().find_map(|group| group.lease_expires_at),
+            queue_priority: queue.options.priority,
+            is_encrypted: false,
+            payload_available: true,
+            queue_config: &queue.options,
+            mode,
+            consumer_groups: groups.iter().map(describe).collect(),
+            retry_count: None,
+            error_message: None,
+        }
+    }
+}
+
+impl Mode {
+    fn of<'a>(session: &Session, queues: impl IntoIterator<Item = &'a Arc<Queue>>) -> Self {
+        let groups = queues.into_iter().flat_map(|queue| session.catalog().groups_of(queue.id));
+        let mut names: BTreeSet<Arc<str>> = groups.map(|group| group.name().clone()).collect();
+        let has_queue_mode = names.remove(QUEUE_MODE);
+        let kind = match (has_queue_mode, names.is_empty()) {
+            (true, true) => "queue",
+            (true, false) => "hybrid",
+            (false, true) => "none",
+            (false, false) => "bus",
+        };
+        Self { has_queue_mode, bus_groups_count: names.len(), kind }
+    }
+}

@@ -1,0 +1,16 @@
+//! The HTTP protocol of Queen MQ 1.3, with freshq's own routes beside it.
+
+mod ack;
+mod dead_letters;
+mod groups;
+mod messages;
+mod paging;
+mod pop;
+mod promises;
+mod push;
+mod queues;
+mod routes;
+mod system;
+mod transaction;
+
+pub(super) use routes::{routes, unknown_route};

@@ -1,0 +1,160 @@
+use std::time::Duration;
+
+use freshq_engine::model::{Selector, Subscription};
+use freshq_engine::{Delivery, Pop, Run, Source, Terms, Wanted, in_proportion_to};
+use freshq_protocol::{PopQuery, QUEUE_MODE, limits};
+use hyper::StatusCode;
+use serde_json::json;
+
+use crate::config::StartMode;
+use crate::error::{Error, Result};
+use crate::front::http::{Call, JsonWriter, Reply, checked_name, holding, json_reply};
+use crate::ids;
+use crate::views::given;
+
+const DEFAULT: Wanted = Wanted::new(200, 1);
+/// What `autopilot` chooses: a batch that fills from as many partitions as it takes.
+const AUTOPILOT: Wanted = Wanted::new(100, 64);
+const DEFAULT_WAIT_MILLIS: u64 = 30_000;
+/// About what a reply takes for each message besides its stored bytes.
+const FIELD_BYTES: usize = 400;
+
+pub(super) async fn pop(call: Call) -> Result<Reply> {
+    let query: PopQuery = call.query()?;
+    let Some(source) = source(&call, &query) else {
+        let error = "discovery needs a namespace or a task";
+        let body = json!({"success": false, "error": error, "code": "bad_request", "messages": []});
+        return Ok(json_reply(StatusCode::BAD_REQUEST, &body));
+    };
+    let pop = request(&call, &query, source)?;
+    let Some(delivery) = call.services.engine.pop(&pop).await? else {
+        let mut empty = Reply::default();
+        *empty.status_mut() = StatusCode::NO_CONTENT;
+        return Ok(empty);
+    };
+    let reply = render(&pop, &delivery, query.autopilot == Some(true));
+    Ok(holding(reply, Some(delivery.room)))
+}
+
+fn source<'a>(call: &'a Call, query: &'a PopQuery) -> Option<Source<'a>> {
+    let selector = Selector { namespace: given(&query.namespace), task: given(&query.task) };
+    match (call.optional("queue"), call.optional("partition")) {
+        (Some(queue), Some(partition)) => Some(Source::Partition { queue, partition }),
+        (Some(queue), None) => Some(Source::Queue(queue)),
+        (None, _) => selector.namespace.or(selector.task).map(|_| Source::Discovery(selector)),
+    }
+}
+
+fn request<'a>(call: &Call, query: &'a PopQuery, source: Source<'a>) -> Result<Pop<'a>> {
+    if query.conflation == Some(true) {
+        return Err(Error::invalid("conflation", "is not supported by freshq"));
+    }
+    let wanted = wanted(query)?;
+    let timeout = at_most("timeout", query.timeout.unwrap_or(DEFAULT_WAIT_MILLIS), limits::WAIT_MILLIS)?;
+    let lease_seconds = query.lease_seconds.unwrap_or(0).max(0) as u64;
+    let lease_seconds = at_most("leaseSeconds", lease_seconds, limits::LEASE_SECONDS.into())? as u32;
+    let lease = Terms::Lease { seconds: (lease_seconds > 0).then_some(lease_seconds) };
+    Ok(Pop {
+        tenant: call.tenant(),
+        source,
+        group: checked_name("consumerGroup", query.consumer_group.as_deref().unwrap_or(QUEUE_MODE))?,
+        subscription: subscription(query, call.services.config.default_subscription_mode)?,
+        wanted,
+        terms: if query.auto_ack == Some(true) { Terms::AutoAck } else { lease },
+        wait: Duration::from_millis(if query.wait == Some(true) { timeout } else { 0 }),
+        counts_as_worker: query.heartbeats != Some(true),
+    })
+}
+
+fn wanted(query: &PopQuery) -> Result<Wanted> {
+    let default = if query.autopilot == Some(true) { AUTOPILOT } else { DEFAULT };
+    let messages = match query.batch {
+        Some(batch) => at_most("batch", batch.max(1) as u64, limits::BATCH as u64)? as usize,
+        None => default.messages(),
+    };
+    let partitions = match query.partitions {
+        Some(count) if count > 0 => count as usize,
+        Some(_) => usize::MAX,
+        None => default.partitions(),
+    };
+    Ok(Wanted::new(messages, partitions))
+}
+
+fn at_most(field: &str, value: u64, limit: u64) -> Result<u64> {
+    if value <= limit { Ok(value) } else { Err(Error::invalid(field, format!("is above the limit of {limit}"))) }
+}
+
+fn subscription(query: &PopQuery, default: StartMode) -> Result<Subscription> {
+    let mode = match query.subscription_mode.as_deref().unwrap_or_default().to_ascii_lowercase().as_str() {
+        "" if default == StartMode::All => Subscription::All,
+        "all" => Subscription::All,
+        "" | "new" | "new-only" | "new_only" | "newonly" => Subscription::New,
+        _ => return Err(Error::invalid("subscriptionMode", "must be new or all")),
+    };
+    match query.subscription_from.as_deref().unwrap_or_default() {
+        "" => Ok(mode),
+        now if now.eq_ignore_ascii_case("now") => Ok(Subscription::New),
+        time => time.parse().map(Subscription::From).map_err(|problem| Error::invalid("subscriptionFrom", problem)),
+    }
+}
+
+fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
+    let lease = delivery.lease.map(|lease| ids::lease(lease).to_string()).unwrap_or_default();
+    let write_place = |json: &mut JsonWriter, run: &Run| {
+        json.string("partition", &*run.partition_name);
+        json.id("partitionId", ids::partition(run.partition()));
+        json.string("leaseId", &lease);
+        json.string("consumerGroup", pop.group);
+    };
+    let bytes: usize = delivery.runs.iter().map(|run| run.bytes() + FIELD_BYTES * run.messages().len()).sum();
+    let mut json = JsonWriter::with_capacity(bytes + FIELD_BYTES);
+    let write_reply = |json: &mut JsonWriter| {
+        json.flag("success", true);
+        match pop.source {
+            Source::Queue(queue) | Source::Partition { queue, .. } => json.string("queue", queue),
+            Source::Discovery(_) => json.string("queue", ""),
+        }
+        write_place(json, &delivery.runs[0]);
+        if is_autopilot {
+            json.name("autopilot").object(|json| {
+                json.number("partitions", pop.wanted.partitions().min(limits::BATCH));
+                json.number("batch", pop.wanted.messages());
+                json.number("waitMs", 0);
+            });
+        }
+        json.number("partitionsClaimed", delivery.runs.len());
+        json.name("messages").array(|json| {
+            let mut place = JsonWriter::with_capacity(256);
+            for run in &delivery.runs {
+                place.clear();
+                place.string("queue", &run.queue.name);
+                write_place(&mut place, run);
+                write_messages(json, run, &place);
+            }
+        });
+    };
+    in_proportion_to(bytes, || json.object(write_reply));
+    json.into_reply(StatusCode::OK)
+}
+
+/// `place` has the fields that all messages of the run have alike.
+fn write_messages(json: &mut JsonWriter, run: &Run, place: &JsonWriter) {
+    // Messages of one segment share their time, and writing it out is slow.
+    let mut last_time = None;
+    let mut created_at = String::new();
+    for message in run.messages() {
+        if last_time.replace(message.created_at) != Some(message.created_at) {
+            created_at = format!("\"{:.6}\"", message.created_at);
+        }
+        json.object(|json| {
+            json.id("id", ids::message(run.partition(), message.offset));
+            json.string("transactionId", message.frame.transaction_id);
+            json.string_or_null("traceId", message.frame.trace_id);
+            json.raw("data", message.frame.payload);
+            json.string_or_null("producerSub", message.frame.producer);
+            json.raw("createdAt", &created_at);
+            json.copy_fields(place);
+            json.number("attempt", message.attempt);
+        });
+    }
+}

@@ -1,0 +1,76 @@
+//! A group's backlog as its promise counts it: a delayed message is not late, or even waiting, until it is due.
+
+use std::sync::Arc;
+
+use freshq_engine::model::{Moment, Offset};
+use freshq_engine::{Backlog, Group, Session};
+use freshq_protocol::Time;
+
+use crate::error::Result;
+
+/// On queues with a delay, the due messages of this many partitions are counted in the database. Any others count
+/// in full.
+const MOST_COUNTED_PARTITIONS: usize = 10_000;
+
+#[derive(Clone, Default)]
+pub(crate) struct DueBacklog {
+    pub(crate) depth: u64,
+    pub(crate) leased: u64,
+    pub(crate) oldest_seconds: f64,
+    pub(crate) oldest_partition: String,
+    /// Partitions with a backlog, and those of them that are not held back.
+    pub(crate) partitions: usize,
+    pub(crate) runnable: u32,
+}
+
+/// A partition whose due messages are to be counted.
+struct ToCount {
+    /// The index of its group.
+    group: usize,
+    position: Offset,
+    due_before: Moment,
+}
+
+/// One for each group. It takes one statement at most.
+pub(crate) async fn due_backlogs(session: &Session, groups: &[Arc<Group>]) -> Result<Vec<DueBacklog>> {
+    let now = session.now();
+    let mut backlogs = Vec::with_capacity(groups.len());
+    let mut to_count = Vec::new();
+    for (index, group) in groups.iter().enumerate() {
+        let delay = group.queue().options.delayed_processing;
+        let due_before = now.plus(-f64::from(delay));
+        let mut backlog = DueBacklog::of(group.backlog(), due_before);
+        if delay > 0 {
+            backlog.depth = choose_to_count(group, index, due_before, &mut to_count);
+        }
+        backlogs.push(backlog);
+    }
+    if to_count.is_empty() {
+        return Ok(backlogs);
+    }
+    let ends = session.offsets_at(&Vec::from_iter(to_count.iter().map(|one| one.due_before))).await?;
+    for (counted, end) in to_count.iter().zip(ends) {
+        backlogs[counted.group].depth += end.map_or(0, |end| counted.position.count_to(end)) as u64;
+    }
+    Ok(backlogs)
+}
+
+/// Adds the group's partitions with due messages to `to_count` while there is room. Returns the depth of the rest.
+fn choose_to_count(group: &Group, index: usize, due_before: Time, to_count: &mut Vec<ToCount>) -> u64 {
+    group.oldest_first(|partitions| {
+        let mut due = partitions.take_while(|partition| partition.oldest <= due_before);
+        for partition in due.by_ref().take(MOST_COUNTED_PARTITIONS - to_count.len()) {
+            let due_before = Moment { partition: partition.id, time: due_before };
+            to_count.push(ToCount { group: index, position: partition.cursor.position, due_before });
+        }
+        due.map(|partition| partition.depth).sum()
+    })
+}
+
+impl DueBacklog {
+    fn of(Backlog { depth, leased, partitions, runnable, oldest }: Backlog, due_before: Time) -> Self {
+        let oldest_seconds = oldest.as_ref().map_or(0.0, |partition| due_before.since(partition.oldest));
+        let oldest_partition = oldest.map(|partition| partition.name.to_string()).unwrap_or_default();
+        Self { depth, leased, oldest_seconds, oldest_partition, partitions, runnable }
+    }
+}

@@ -1,0 +1,56 @@
+//! What brokers tell each other each second. Brokers of different releases read it, so its JSON must stay.
+
+use std::collections::BTreeMap;
+
+use freshq_engine::Reading;
+use freshq_engine::model::{GroupId, IdMap};
+use freshq_freshness::Gate;
+use freshq_protocol::{Figures, Verdict};
+use serde::{Deserialize, Serialize};
+
+/// When a broker started, by the database's clock. The lowest leads.
+pub(super) type BrokerId = i64;
+/// A consumer process names itself with a random number.
+pub(super) type ConsumerId = u64;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Report {
+    pub(super) broker: BrokerId,
+    /// How long a time it covers.
+    pub(super) seconds: f64,
+    pub(super) seen: IdMap<GroupId, Seen>,
+    /// From the leader alone.
+    #[serde(rename = "rulings")]
+    pub(super) decisions: Option<IdMap<GroupId, GroupDecision>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Seen {
+    pub(super) reading: Reading,
+    /// The consumers that send heartbeats.
+    pub(super) consumers: BTreeMap<ConsumerId, Consumer>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Consumer {
+    pub(super) workers: u32,
+    /// The workers that were in a handler, on average.
+    pub(super) busy: f64,
+    pub(super) autoscale: bool,
+}
+
+/// What the leader made of a group.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct GroupDecision {
+    pub(super) figures: Figures,
+    pub(super) verdict: Option<Verdict>,
+    pub(super) gate: Option<Gate>,
+    /// Messages offered a second, to all brokers.
+    pub(super) offered_rate: f64,
+    pub(super) autoscalers: Vec<ConsumerId>,
+    /// Workers that do not follow the verdict.
+    pub(super) fixed_workers: u32,
+}

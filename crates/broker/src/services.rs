@@ -1,0 +1,49 @@
+use std::sync::Arc;
+
+use anyhow::Context;
+use freshq_engine::Engine;
+use freshq_store::Store;
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::Gatekeeper;
+use crate::auth::Verifier;
+use crate::config::Config;
+use crate::promises::Promises;
+use crate::telemetry::Telemetry;
+
+/// The parts of a running broker.
+pub(crate) struct Services {
+    pub(crate) config: Config,
+    pub(crate) store: Store,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) gatekeeper: Gatekeeper,
+    pub(crate) promises: Promises,
+    pub(crate) telemetry: Telemetry,
+    /// None while authentication is off.
+    pub(crate) verifier: Option<Verifier>,
+    pub(crate) stopping: CancellationToken,
+}
+
+impl Services {
+    pub(crate) async fn start(config: Config) -> anyhow::Result<Self> {
+        config.check()?;
+        let store = Store::new(config.database_url.as_deref().context("database_url is not set")?, config.pool_size)?;
+        config.wakeup_source().map(freshq_store::check_url).transpose().context("wakeup_url")?;
+        let verifier = config.auth.as_ref().map(Verifier::new).transpose()?;
+        if let Some(verifier) = &verifier {
+            verifier.fetch_keys().await?;
+        }
+        store.migrate().await?;
+        let engine = Arc::new(Engine::start(Arc::new(store.clone()), config.engine_settings()).await?);
+        Ok(Self {
+            gatekeeper: Gatekeeper::new(&engine, config.limits.clone()),
+            promises: Promises::join(&engine, &store, config.alert_webhook.is_some()).await?,
+            telemetry: Telemetry::new(&engine),
+            stopping: CancellationToken::new(),
+            config,
+            store,
+            engine,
+            verifier,
+        })
+    }
+}

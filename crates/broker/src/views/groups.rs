@@ -1,0 +1,58 @@
+use std::sync::Arc;
+
+use freshq_engine::model::{GroupRecord, Queue};
+use freshq_engine::{Group, GroupName, Session};
+use freshq_protocol::{GroupStatus, QUEUE_MODE};
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::promises::{DueBacklog, due_backlogs};
+use crate::services::Services;
+
+/// Where a group stands.
+pub(crate) struct Standing {
+    pub(crate) group: Arc<Group>,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) record: Arc<GroupRecord>,
+    pub(crate) backlog: DueBacklog,
+    pub(crate) status: GroupStatus,
+    /// Someone once popped without a group from a queue that named groups read. That is no lag.
+    pub(crate) is_stray: bool,
+}
+
+/// Every group of the queues, in their order and by name.
+pub(crate) async fn of_queues(services: &Services, session: &Session, queues: &[Arc<Queue>]) -> Result<Vec<Standing>> {
+    let groups = queues.iter().flat_map(|queue| session.catalog().groups_of(queue.id));
+    standings(services, session, groups.collect()).await
+}
+
+/// By queue and name.
+pub(crate) async fn of_tenant(services: &Services, tenant: Uuid) -> Result<Vec<Standing>> {
+    let session = services.engine.synced_session().await?;
+    of_queues(services, &session, &session.catalog().queues_of(tenant)).await
+}
+
+pub(crate) async fn one(services: &Services, name: GroupName<'_>) -> Result<Option<Standing>> {
+    let session = services.engine.synced_session().await?;
+    let group = session.catalog().find_group(name.tenant, name.queue, name.group);
+    Ok(standings(services, &session, Vec::from_iter(group)).await?.pop())
+}
+
+pub(crate) async fn promise(services: &Services, name: GroupName<'_>) -> Result<GroupStatus> {
+    let status = one(services, name).await?.map(|standing| standing.status).filter(|status| status.promise.is_some());
+    status.ok_or_else(|| Error::NotFound(format!("group {:?} has no promise on queue {:?}", name.group, name.queue)))
+}
+
+async fn standings(services: &Services, session: &Session, groups: Vec<Arc<Group>>) -> Result<Vec<Standing>> {
+    session.scanned(&groups).await?;
+    let backlogs = due_backlogs(session, &groups).await?;
+    let standing = |(group, backlog): (Arc<Group>, DueBacklog)| {
+        let queue = group.queue();
+        let record = group.record();
+        let status = services.promises.status(&queue, &record, &backlog);
+        let is_unattended = record.promise.is_none() && status.figures.workers == 0;
+        let is_stray = record.name == QUEUE_MODE && is_unattended && session.catalog().group_count(queue.id) > 1;
+        Standing { group, queue, record, backlog, status, is_stray }
+    };
+    Ok(groups.into_iter().zip(backlogs).map(standing).collect())
+}

@@ -1,0 +1,91 @@
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use freshq_engine::model::{IdMap, Queue, QueueId};
+use freshq_engine::{Group, Session};
+use freshq_protocol::{HeldBack, MessageCounts, QueueSummary, SegmentCounts};
+use freshq_store::QueueSize;
+use uuid::Uuid;
+
+use crate::error::Result;
+use crate::ids;
+use crate::services::Services;
+
+/// The tenant's queues, newest first, without those that have only been popped.
+pub(crate) fn listed(session: &Session, tenant: Uuid) -> Vec<Arc<Queue>> {
+    let mut queues = session.catalog().queues_of(tenant);
+    queues.retain(|queue| queue.listed);
+    queues.sort_by_key(|queue| Reverse(queue.id));
+    queues
+}
+
+pub(crate) async fn of_tenant(services: &Services, tenant: Uuid) -> Result<Vec<QueueSummary>> {
+    let session = services.engine.synced_session().await?;
+    summaries(services, &session, &listed(&session, tenant)).await
+}
+
+/// A queue with its summary, and the session that they come from.
+pub(crate) struct QueueView {
+    pub(crate) session: Arc<Session>,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) summary: QueueSummary,
+}
+
+pub(crate) async fn one(services: &Services, tenant: Uuid, name: &str) -> Result<QueueView> {
+    let session = services.engine.synced_session().await?;
+    let queue = session.catalog().known_queue(tenant, name)?;
+    let summary = summaries(services, &session, std::slice::from_ref(&queue)).await?.swap_remove(0);
+    Ok(QueueView { session, queue, summary })
+}
+
+/// One for each queue.
+pub(crate) async fn summaries(
+    services: &Services,
+    session: &Session,
+    queues: &[Arc<Queue>],
+) -> Result<Vec<QueueSummary>> {
+    let sizes = sizes(services, queues).await?;
+    let groups: Vec<Arc<Group>> = queues.iter().flat_map(|queue| session.catalog().groups_of(queue.id)).collect();
+    session.scanned(&groups).await?;
+    Ok(queues.iter().map(|queue| summary(session, queue, sizes.get(&queue.id).copied().unwrap_or_default())).collect())
+}
+
+pub(super) async fn sizes(services: &Services, queues: &[Arc<Queue>]) -> Result<IdMap<QueueId, QueueSize>> {
+    if queues.is_empty() {
+        return Ok(IdMap::default());
+    }
+    let ids: Vec<QueueId> = queues.iter().map(|queue| queue.id).collect();
+    Ok(services.store.listings().queue_sizes(&ids).await?.into_iter().map(|size| (size.queue, size)).collect())
+}
+
+fn summary(session: &Session, queue: &Queue, size: QueueSize) -> QueueSummary {
+    let backlogs = session.catalog().pacing_groups(queue.id).into_iter().map(|group| group.backlog());
+    let slowest = backlogs.max_by_key(|backlog| (backlog.depth, backlog.leased));
+    let processing = slowest.as_ref().map_or(0, |backlog| backlog.leased);
+    let pending = slowest.map_or(size.messages, |backlog| backlog.depth) - processing;
+    QueueSummary {
+        id: ids::queue(queue.id).to_string(),
+        name: queue.name.clone(),
+        namespace: queue.namespace.clone(),
+        task: queue.task.clone(),
+        created_at: queue.created_at,
+        partitions: size.partitions,
+        retained_bytes: size.bytes,
+        growth_bytes_per_day: size.growth_per_day,
+        held_back_by: furthest_behind(session, queue.id),
+        messages: MessageCounts { total: size.messages, pending, processing, dead_letter: size.dead_letters },
+        segments: SegmentCounts { segments: size.segments, messages: size.messages },
+        options: queue.options.clone(),
+    }
+}
+
+fn furthest_behind(session: &Session, queue: QueueId) -> Option<HeldBack> {
+    let groups = session.catalog().groups_of(queue);
+    let behind = groups.iter().filter_map(|group| Some((group, group.backlog().oldest?)));
+    let (group, partition) = behind.min_by_key(|(_, partition)| partition.oldest)?;
+    Some(HeldBack {
+        group: group.name().to_string(),
+        partition: partition.name.to_string(),
+        oldest_seconds: session.now().since(partition.oldest),
+    })
+}

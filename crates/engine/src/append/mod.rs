@@ -1,0 +1,17 @@
+//! From a request's messages to appends: sort them by partition, find each partition's head, and drop duplicates.
+//! All of that is read here, before a commit joins the line.
+
+mod dedup;
+mod draft;
+mod heads;
+mod ids;
+mod parts;
+mod window;
+
+pub(crate) use dedup::{Checked, Deduplicator, Incoming};
+pub use draft::Placed;
+pub(crate) use draft::{Draft, Duplicates};
+pub(crate) use heads::{HeadCache, Heads, Reread, Wanted as WantedPartition};
+pub(crate) use ids::IdReader;
+pub use parts::Message;
+pub(crate) use parts::{Part, sort_by_partition};

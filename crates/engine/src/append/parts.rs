@@ -1,0 +1,75 @@
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::memory::in_proportion_to;
+use crate::model::{Frame, Frames, LARGEST_SEGMENT};
+
+/// A message on its way in. Its names have been checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    pub tenant: Uuid,
+    pub queue: &'a str,
+    pub partition: &'a str,
+    pub frame: Frame<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Destination<'a> {
+    pub(crate) partition: &'a str,
+    pub(crate) queue: &'a str,
+    pub(crate) tenant: Uuid,
+}
+
+impl<'a> Message<'a> {
+    fn destination(&self) -> Destination<'a> {
+        Destination { partition: self.partition, queue: self.queue, tenant: self.tenant }
+    }
+}
+
+/// One request's messages for one partition.
+pub(crate) struct Part<'a> {
+    pub(crate) destination: Destination<'a>,
+    pub(crate) frames: Arc<Frames>,
+    /// Each frame's index in the request.
+    pub(crate) indexes: Vec<usize>,
+}
+
+/// The parts are in the order of their first messages.
+pub(crate) fn sort_by_partition<'a>(messages: &[Message<'a>]) -> Result<Vec<Part<'a>>> {
+    let bytes: usize = messages.iter().map(|message| message.frame.size() + Frames::BYTES_PER_MESSAGE).sum();
+    if bytes > LARGEST_SEGMENT {
+        let limit = LARGEST_SEGMENT >> 20;
+        return Err(Error::TooLarge(format!("with their ids and sender, the messages pass the limit of {limit} MiB")));
+    }
+    let to_part = |indexes: Vec<usize>| {
+        let bytes = indexes.iter().map(|index| messages[*index].frame.size()).sum();
+        let mut frames = Frames::with_capacity(indexes.len(), bytes);
+        for index in &indexes {
+            frames.push(messages[*index].frame);
+        }
+        Part { destination: messages[indexes[0]].destination(), frames: Arc::new(frames), indexes }
+    };
+    let indexes = indexes_by_destination(messages);
+    Ok(in_proportion_to(bytes, || indexes.into_iter().map(to_part).collect()))
+}
+
+fn indexes_by_destination(messages: &[Message<'_>]) -> Vec<Vec<usize>> {
+    let mut lists: Vec<Vec<usize>> = Vec::new();
+    let mut list_of = HashMap::default();
+    let mut first = 0;
+    for run in messages.chunk_by(|a, b| a.destination() == b.destination()) {
+        if run.len() == messages.len() {
+            return vec![Vec::from_iter(0..messages.len())];
+        }
+        let list = *list_of.entry(run[0].destination()).or_insert(lists.len());
+        if list == lists.len() {
+            lists.push(Vec::new());
+        }
+        lists[list].extend(first..first + run.len());
+        first += run.len();
+    }
+    lists
+}

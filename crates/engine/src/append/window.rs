@@ -1,0 +1,171 @@
+//! A fingerprint of each id in one partition's deduplication window.
+
+use std::collections::VecDeque;
+
+use freshq_protocol::Time;
+use hashbrown::HashTable;
+
+use crate::model::{IdHash, Offset};
+
+/// Expired ids are dropped in steps of this part of the window.
+const MARKS_PER_WINDOW: f64 = 8.0;
+
+pub(super) struct DedupWindow {
+    seconds: u32,
+    /// Every id in the window that comes before this offset has its fingerprint here.
+    checked_up_to: Offset,
+    entries: HashTable<Entry>,
+    marks: VecDeque<Mark>,
+}
+
+/// Eight bytes for each id. Different ids can share a fingerprint, so a match is confirmed in the storage.
+#[derive(Clone, Copy)]
+struct Entry {
+    fingerprint: u32,
+    offset_low_bits: u32,
+}
+
+/// No message before `end` is younger than `time`.
+struct Mark {
+    time: Time,
+    end: Offset,
+}
+
+impl DedupWindow {
+    /// No id before `start` is in the window.
+    pub(super) fn new(seconds: u32, start: Offset) -> Self {
+        Self { seconds, checked_up_to: start, entries: HashTable::new(), marks: VecDeque::new() }
+    }
+
+    pub(super) fn checked_up_to(&self) -> Offset {
+        self.checked_up_to
+    }
+
+    /// The offsets that may hold this id.
+    pub(super) fn suspects(&self, id: &IdHash) -> impl Iterator<Item = Offset> {
+        let fingerprint = fingerprint_of(id);
+        let candidates = self.entries.iter_hash(table_hash(fingerprint));
+        candidates.filter(move |entry| entry.fingerprint == fingerprint).map(|entry| self.offset_of(entry))
+    }
+
+    #[cfg(test)]
+    pub(super) fn bytes(&self) -> usize {
+        self.entries.allocation_size()
+    }
+
+    /// The bytes that it would take with `count` more ids, if that is more than it takes now.
+    pub(super) fn growth_for(&mut self, count: usize, now: Time) -> Option<usize> {
+        let fits = |window: &Self| window.entries.len() + count <= window.entries.capacity();
+        if fits(self) {
+            return None;
+        }
+        self.drop_expired(now);
+        // The table has a power of two of slots, each with a control byte, and fills seven in eight.
+        let slots = ((self.entries.len() + count) * 8 / 7 + 1).next_power_of_two();
+        (!fits(self)).then_some(slots * (size_of::<Entry>() + 1) + 32)
+    }
+
+    /// Takes in ids that follow one another from `first` on. No id in the window may lie between `checked_up_to` and them.
+    pub(super) fn remember(&mut self, first: Offset, ids: &[IdHash], created_at: Time) {
+        let known = first.count_to(self.checked_up_to).min(ids.len());
+        self.entries.reserve(ids.len() - known, Entry::table_hash);
+        for (index, id) in ids.iter().enumerate().skip(known) {
+            let entry = Entry { fingerprint: fingerprint_of(id), offset_low_bits: (first + index).0 as u32 };
+            self.entries.insert_unique(entry.table_hash(), entry, Entry::table_hash);
+        }
+        let end = first + ids.len();
+        self.skip_to(end);
+
+        let step = f64::from(self.seconds) / MARKS_PER_WINDOW;
+        if self.marks.back().is_none_or(|mark| created_at.since(mark.time) > step) {
+            self.marks.push_back(Mark { time: created_at, end });
+        }
+    }
+
+    /// Notes that there is no further id in the window before `end`.
+    pub(super) fn skip_to(&mut self, end: Offset) {
+        self.checked_up_to = self.checked_up_to.max(end);
+    }
+
+    fn drop_expired(&mut self, now: Time) {
+        let window_from = now.plus(-f64::from(self.seconds));
+        let mut expired_before = None;
+        while let Some(mark) = self.marks.pop_front_if(|mark| mark.time < window_from) {
+            expired_before = Some(mark.end);
+        }
+        let Some(expired_before) = expired_before else { return };
+        let kept = self.entries.iter().filter(|entry| self.offset_of(entry) >= expired_before);
+        // A table full of removed entries would grow instead of reusing them, so this builds a new one.
+        let capacity = (kept.clone().count() * 5 / 4).min(self.entries.capacity());
+        let mut entries = HashTable::with_capacity(capacity);
+        for entry in kept {
+            entries.insert_unique(entry.table_hash(), *entry, Entry::table_hash);
+        }
+        self.entries = entries;
+    }
+
+    /// The last offset before `checked_up_to` that has the entry's low bits.
+    fn offset_of(&self, entry: &Entry) -> Offset {
+        let distance = (self.checked_up_to.0 as u32).wrapping_sub(entry.offset_low_bits);
+        self.checked_up_to.back(distance as usize)
+    }
+}
+
+impl Entry {
+    fn table_hash(&self) -> u64 {
+        table_hash(self.fingerprint)
+    }
+}
+
+fn fingerprint_of(id: &IdHash) -> u32 {
+    u128::from_le_bytes(id.0) as u32
+}
+
+/// The table uses bits from both ends of the word.
+fn table_hash(fingerprint: u32) -> u64 {
+    u64::from(fingerprint) << 32 | u64::from(fingerprint)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(number: i64) -> IdHash {
+        IdHash::of(&number.to_le_bytes())
+    }
+
+    #[test]
+    fn it_keeps_its_window_and_little_more() {
+        let mut window = DedupWindow::new(10, Offset(0));
+        for second in 0..1000 {
+            let now = Time::EPOCH.plus(second as f64);
+            window.growth_for(1, now);
+            window.remember(Offset(second), &[id(second)], now);
+            let oldest_in_window = (second - 10).max(0);
+            assert_eq!(Vec::from_iter(window.suspects(&id(oldest_in_window))), [Offset(oldest_in_window)]);
+        }
+        assert!(window.entries.len() < 40);
+    }
+
+    #[test]
+    fn its_growth_is_known_beforehand() {
+        let mut window = DedupWindow::new(10, Offset(0));
+        for count in [1, 2, 5, 100, 7, 5000] {
+            let foreseen = window.growth_for(count, Time::EPOCH).unwrap_or(window.bytes());
+            let ids = Vec::from_iter((0..count as i64).map(id));
+            window.remember(window.checked_up_to(), &ids, Time::EPOCH);
+            assert!(window.bytes() <= foreseen.max(100), "{} bytes, and {foreseen} were foreseen", window.bytes());
+        }
+    }
+
+    #[test]
+    fn offsets_past_four_billion_are_told_apart_and_known_ids_are_not_added_twice() {
+        let first = Offset((1 << 32) - 1);
+        let mut window = DedupWindow::new(10, first);
+        window.remember(first, &[id(1), id(2)], Time::EPOCH);
+        window.remember(first + 1, &[id(2), id(3)], Time::EPOCH);
+        for number in 1..=3 {
+            assert_eq!(Vec::from_iter(window.suspects(&id(number))), [first + (number as usize - 1)]);
+        }
+    }
+}

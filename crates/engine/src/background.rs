@@ -1,0 +1,91 @@
+//! A session's loops. Each is a task of its own that ends with the session, and ends the session if it panics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use crate::ops::staged::drain_staged;
+use crate::session::Session;
+
+/// How often the journal is read while a pop waits. It bounds how late a pop hears of another broker's push, if no
+/// wake-up comes, and of a staged message.
+const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
+const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
+const POLL_AT_REST: Duration = Duration::from_secs(1);
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+
+/// Partitions without a backlog spare a read at their next push. Past this many, they are dropped from memory.
+const MOST_IDLE_PARTITIONS: usize = 200_000;
+/// They are counted each time that groups have taken in this many more partitions.
+const COUNT_IDLE_EVERY: usize = 20_000;
+
+pub(crate) fn start(session: &Arc<Session>) {
+    spawn(session, async |session| follow_journal(&session).await);
+    spawn(session, async |session| ring_alarms(&session).await);
+    spawn(session, async |session| tidy(&session).await);
+    spawn(session, async |session| session.scans.run().await);
+    spawn(session, async |session| drain_staged(&session).await);
+}
+
+fn spawn<F: Future<Output = ()> + Send + 'static>(session: &Arc<Session>, run: impl FnOnce(Arc<Session>) -> F) {
+    session.context.spawn_loop(run(session.clone()));
+}
+
+/// Reads the journal, unless a request has just done so.
+async fn follow_journal(session: &Session) {
+    let resources = &session.context.resources;
+    let mut has_failed = false;
+    loop {
+        let tolerated_age = if has_failed {
+            sleep(POLL_AFTER_ERROR).await;
+            POLL_AFTER_ERROR
+        } else if resources.parked_pops() > 0 || timeout(POLL_AT_REST, resources.pop_parked.notified()).await.is_ok() {
+            sleep(POLL_WHILE_PARKED).await;
+            POLL_WHILE_PARKED / 2
+        } else {
+            POLL_AT_REST + POLL_AFTER_ERROR
+        };
+        has_failed = !session.follower.is_fresher_than(tolerated_age) && session.sync().await.is_err();
+    }
+}
+
+/// Readies the partitions whose lease or delay has ended.
+async fn ring_alarms(session: &Session) {
+    let agenda = &session.agenda;
+    loop {
+        let now = session.now();
+        for group in agenda.take_alarms(now).into_iter().filter_map(|id| session.catalog.group(id)) {
+            group.wake_due(now);
+        }
+        let Some(next) = agenda.next_alarm() else {
+            agenda.has_earlier_alarm.notified().await;
+            continue;
+        };
+        // The clock may be corrected meanwhile, so no sleep is long.
+        let pause = Duration::from_secs_f64(next.since(now).clamp(0.001, 1.0));
+        let _ = timeout(pause, agenda.has_earlier_alarm.notified()).await;
+    }
+}
+
+async fn tidy(session: &Session) {
+    loop {
+        sleep(TIDY_EVERY).await;
+        // If it fails, the follower reads them instead.
+        let _ = session.follower.refresh_inexact().await;
+        if session.agenda.take_added_partitions(COUNT_IDLE_EVERY) {
+            bound_idle_partitions(session);
+        }
+    }
+}
+
+fn bound_idle_partitions(session: &Session) {
+    let mut groups = session.catalog.all_groups();
+    groups.retain(|group| group.read(|state| state.idle_partitions()) > 0);
+    let idle: usize = groups.iter().map(|group| group.read(|state| state.idle_partitions())).sum();
+    if idle > MOST_IDLE_PARTITIONS {
+        for group in groups {
+            group.change(session.now(), |state| state.drop_idle_partitions());
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Which of the waiting jobs go into the next statement, and when that may start.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use freshq_admission::Vegas;
+use tokio::time::Instant;
+
+use crate::model::{IdSet, PartitionId};
+
+/// Weights are in bytes of messages. Finding or changing one row costs the storage about as much as this many.
+pub(crate) const ROW_WEIGHT: usize = 1000;
+/// What a statement costs before it does any work.
+const STATEMENT_WEIGHT: usize = 100 * ROW_WEIGHT;
+/// A statement starts beside another only if this much waits. Found on two cores, where both less and more cost
+/// throughput.
+const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
+
+pub(crate) trait Job: Send + Sync + 'static {
+    fn weight(&self) -> usize;
+
+    /// Two statements that append to one partition would only wait for each other, so they are not sent together.
+    fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
+        std::iter::empty()
+    }
+
+    /// An urgent job goes before the others.
+    fn is_urgent(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// A statement takes no more jobs once it weighs this much.
+    pub(crate) weight: usize,
+    pub(crate) statements: usize,
+}
+
+impl Limits {
+    pub(crate) const SHARED: Self = Self { weight: 4 << 20, statements: 4 };
+    /// For jobs so large that they would hold up any that shared their statement.
+    pub(crate) const EACH_ALONE: Self = Self { weight: 1, statements: 2 };
+    pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1 };
+}
+
+/// A job, with `R`, the means to reply to it.
+struct Waiting<J, R> {
+    job: J,
+    reply_to: R,
+    weight: usize,
+    since: Instant,
+}
+
+/// The jobs of one statement.
+pub(super) struct Batch<J, R> {
+    pub(super) jobs: Vec<J>,
+    pub(super) reply_to: Vec<R>,
+    weight: usize,
+}
+
+pub(super) struct Line<J, R> {
+    limits: Limits,
+    urgent: VecDeque<Waiting<J, R>>,
+    ordinary: VecDeque<Waiting<J, R>>,
+    waiting_weight: usize,
+    partitions_in_flight: IdSet<PartitionId>,
+    /// Each sender has at most one statement in flight.
+    senders: usize,
+    limiter: Vegas,
+}
+
+impl<J: Job, R> Line<J, R> {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            urgent: VecDeque::new(),
+            ordinary: VecDeque::new(),
+            waiting_weight: 0,
+            partitions_in_flight: IdSet::default(),
+            senders: 0,
+            limiter: Vegas::new(limits.statements - 1),
+        }
+    }
+
+    /// Returns whether the caller must start a sender, which calls [`next_batch`](Self::next_batch) until it gets none.
+    pub(super) fn add(&mut self, job: J, reply_to: R, now: Instant) -> bool {
+        let weight = job.weight();
+        let queue = if job.is_urgent() { &mut self.urgent } else { &mut self.ordinary };
+        queue.push_back(Waiting { job, reply_to, weight, since: now });
+        self.waiting_weight += weight;
+
+        let needs_sender = self.may_send_beside(self.senders);
+        self.senders += usize::from(needs_sender);
+        needs_sender
+    }
+
+    pub(super) fn next_batch(&mut self) -> Option<Batch<J, R>> {
+        let mut batch = Batch { jobs: Vec::new(), reply_to: Vec::new(), weight: 0 };
+        if self.may_send_beside(self.senders - 1) {
+            self.take_urgent(&mut batch);
+            self.take_ordinary(&mut batch);
+        }
+        if batch.jobs.is_empty() {
+            self.senders -= 1;
+            return None;
+        }
+        self.waiting_weight -= batch.weight;
+        self.partitions_in_flight.extend(batch.jobs.iter().flat_map(Job::appends_to));
+        Some(batch)
+    }
+
+    pub(super) fn finish(&mut self, batch: &Batch<J, R>, round_trip: Duration) {
+        for partition in batch.jobs.iter().flat_map(Job::appends_to) {
+            self.partitions_in_flight.remove(&partition);
+        }
+        let demand = self.senders + usize::from(self.waiting_weight > 0);
+        self.limiter.observe(round_trip, (STATEMENT_WEIGHT + batch.weight) as f64, demand);
+    }
+
+    /// One more than the limiter finds, so that the storage need not wait while the next statement is prepared.
+    pub(super) fn statement_limit(&self) -> usize {
+        (self.limiter.limit() + 1).min(self.limits.statements)
+    }
+
+    /// How long the first ordinary job has waited.
+    pub(super) fn delay(&self, now: Instant) -> Duration {
+        self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
+    }
+
+    fn may_send_beside(&self, others: usize) -> bool {
+        others == 0 || (others < self.statement_limit() && self.waiting_weight >= WORTH_A_STATEMENT)
+    }
+
+    /// They fill at most half of a statement, so that the others are not starved.
+    fn take_urgent(&mut self, batch: &mut Batch<J, R>) {
+        while let Some(waiting) = self.urgent.pop_front_if(|_| batch.weight <= self.limits.weight / 2) {
+            batch.add(waiting);
+        }
+    }
+
+    /// A job that must wait for one of its partitions also keeps later jobs off its others. Otherwise a job with
+    /// many partitions might never find them all free.
+    fn take_ordinary(&mut self, batch: &mut Batch<J, R>) {
+        let mut held_back = Vec::new();
+        let mut kept_free = IdSet::default();
+        while let Some(waiting) = self.ordinary.pop_front_if(|_| batch.weight < self.limits.weight) {
+            let is_busy = |partition| self.partitions_in_flight.contains(&partition) || kept_free.contains(&partition);
+            if !self.partitions_in_flight.is_empty() && waiting.job.appends_to().any(is_busy) {
+                kept_free.extend(waiting.job.appends_to());
+                held_back.push(waiting);
+            } else {
+                batch.add(waiting);
+            }
+        }
+        for waiting in held_back.into_iter().rev() {
+            self.ordinary.push_front(waiting);
+        }
+    }
+}
+
+impl<J, R> Batch<J, R> {
+    fn add(&mut self, waiting: Waiting<J, R>) {
+        self.jobs.push(waiting.job);
+        self.reply_to.push(waiting.reply_to);
+        self.weight += waiting.weight;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Appends to these partitions, and is urgent if there are none.
+    struct Heavy(Vec<i64>);
+
+    impl Job for Heavy {
+        fn weight(&self) -> usize {
+            WORTH_A_STATEMENT
+        }
+
+        fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
+            self.0.iter().copied().map(PartitionId)
+        }
+
+        fn is_urgent(&self) -> bool {
+            self.0.is_empty()
+        }
+    }
+
+    #[test]
+    fn a_partition_is_in_one_statement_at_a_time_and_keeps_its_order() {
+        let mut line = Line::new(Limits::SHARED);
+        let now = Instant::now();
+        assert!(line.add(Heavy(vec![1]), "first", now));
+        let first = line.next_batch().unwrap();
+
+        assert!(line.add(Heavy(vec![1, 2]), "wide", now));
+        assert!(!line.add(Heavy(vec![2]), "behind the wide one", now));
+        line.add(Heavy(vec![3]), "free", now);
+        line.add(Heavy(vec![]), "urgent", now);
+        assert_eq!(line.next_batch().unwrap().reply_to, ["urgent", "free"]);
+
+        line.finish(&first, Duration::from_millis(1));
+        assert_eq!(line.next_batch().unwrap().reply_to, ["wide", "behind the wide one"]);
+        assert!(line.next_batch().is_none());
+    }
+
+    #[test]
+    fn large_jobs_share_no_statement() {
+        let mut line = Line::new(Limits::EACH_ALONE);
+        for partitions in [vec![], vec![], vec![1]] {
+            line.add(Heavy(partitions), (), Instant::now());
+        }
+        assert_eq!(line.next_batch().unwrap().jobs.len(), 1);
+    }
+}

@@ -1,0 +1,8 @@
+//! Lets concurrent requests share a statement. An idle batcher sends a job at once. A busy one gathers jobs until
+//! its statement returns, and they share the next. There is no timer.
+
+mod batcher;
+mod line;
+
+pub(crate) use batcher::{Batcher, Work};
+pub(crate) use line::{Job, Limits, ROW_WEIGHT};

@@ -1,0 +1,62 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::outcome::{Outcome, Outcomes};
+use super::record::Recorder;
+use super::writer::Writer;
+use crate::batch::{Batcher, Job, Limits};
+use crate::error::Result;
+use crate::follow::Follower;
+use crate::model::{Atomicity, Commit, CursorUpdate};
+
+/// A commit that weighs more would hold up the others in its statement for tens of milliseconds.
+const LARGE_WEIGHT: usize = 2 << 20;
+
+/// Commits wait in three lines, so that a failure or a delay in one kind does not touch the others.
+pub(crate) struct Committer {
+    /// Pushes, claims and acks, whose parts apply each by itself.
+    plain: Batcher<Writer>,
+    /// Transactions, dead letters and replays. They share a statement too, and go apart if that fails.
+    whole: Batcher<Writer>,
+    large: Batcher<Writer>,
+}
+
+impl Committer {
+    pub(crate) fn new(recorder: Recorder, follower: &Arc<Follower>) -> Self {
+        let recorder = Arc::new(recorder);
+        let batcher = |limits| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower));
+        Self { plain: batcher(Limits::SHARED), whole: batcher(Limits::SHARED), large: batcher(Limits::EACH_ALONE) }
+    }
+
+    /// When this returns, the groups know of what was applied, and have read again the cursors that were stale.
+    /// A commit that must be whole is applied in every part, or fails with `Conflict` or `Locked`.
+    pub(crate) async fn commit(&self, commit: Commit) -> Result<Outcomes> {
+        if commit.rows() == 0 {
+            return Ok(Outcomes::default());
+        }
+        let batcher = match commit.atomicity {
+            _ if commit.weight() > LARGE_WEIGHT => &self.large,
+            Atomicity::EachPart => &self.plain,
+            Atomicity::Whole => &self.whole,
+        };
+        let reply = batcher.submit(commit).await?;
+        if let Some(groups_updated) = reply.groups_updated {
+            groups_updated.await;
+        }
+        Ok(reply.outcomes)
+    }
+
+    /// Each update applies, or does not, by itself.
+    pub(crate) async fn update_cursors(&self, cursor_updates: Vec<CursorUpdate>) -> Result<Vec<Outcome<()>>> {
+        Ok(self.commit(Commit { cursor_updates, ..Commit::default() }).await?.cursor_updates)
+    }
+
+    pub(crate) fn statement_limit(&self) -> usize {
+        self.plain.statement_limit()
+    }
+
+    /// How long the first plain push in line has waited.
+    pub(crate) fn push_delay(&self) -> Duration {
+        self.plain.delay()
+    }
+}

@@ -1,0 +1,147 @@
+//! One statement for a batch of commits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::merge::Merged;
+use super::outcome::{Outcome, Outcomes};
+use super::record::Recorder;
+use crate::batch::{Job, ROW_WEIGHT, Work};
+use crate::error::Result;
+use crate::follow::Follower;
+use crate::model::{Append, Atomicity, Commit, PartitionId, Written};
+use crate::stats::Committed;
+use crate::storage::{LockedRows, StorageError, StorageResult};
+
+/// For this long after a statement has met a lock, each batch first asks which of its rows are locked. Asking
+/// always would cost a statement for each commit.
+const ASK_FOR_LOCKS: Duration = Duration::from_secs(1);
+
+pub(super) struct Reply {
+    pub(super) outcomes: Outcomes,
+    /// Resolves once the groups have read the positions that the commit showed they lack.
+    pub(super) groups_updated: Option<Shared<BoxFuture<'static, ()>>>,
+}
+
+pub(super) struct Writer {
+    recorder: Arc<Recorder>,
+    follower: Arc<Follower>,
+    met_lock_at: Mutex<Option<Instant>>,
+}
+
+impl Job for Commit {
+    fn weight(&self) -> usize {
+        self.bytes() + self.rows() * ROW_WEIGHT
+    }
+
+    fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
+        self.appends.iter().map(|append| append.partition.id)
+    }
+
+    /// A backlog of pushes must not hold up the claims and acks that drain the queues.
+    fn is_urgent(&self) -> bool {
+        self.appends.is_empty()
+    }
+}
+
+impl Work for Writer {
+    type Job = Commit;
+    type Reply = Reply;
+
+    async fn run(&self, commits: &[Commit]) -> Result<Vec<Reply>> {
+        let was_asking = self.met_lock_at.lock().is_some_and(|at| at.elapsed() < ASK_FOR_LOCKS);
+        if !was_asking {
+            match self.write(commits, &LockedRows::default()).await {
+                Err(StorageError::Locked) => *self.met_lock_at.lock() = Some(Instant::now()),
+                outcome => return Ok(outcome?),
+            }
+        }
+        match self.write_around_locks(commits).await {
+            // It is not a row that is locked but a table, so leaving out some parts would not help the others.
+            Err(StorageError::Locked) if commits[0].atomicity == Atomicity::EachPart => {
+                Ok(commits.iter().map(all_locked).collect())
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+impl Writer {
+    pub(super) fn new(recorder: &Arc<Recorder>, follower: &Arc<Follower>) -> Self {
+        Self { recorder: recorder.clone(), follower: follower.clone(), met_lock_at: Mutex::default() }
+    }
+
+    async fn write_around_locks(&self, commits: &[Commit]) -> StorageResult<Vec<Reply>> {
+        let heads: Vec<_> = commits.iter().flat_map(Job::appends_to).collect();
+        let cursors: Vec<_> = commits.iter().flat_map(|commit| &commit.cursor_updates).map(|one| one.key).collect();
+        let locked = self.recorder.context.storage().find_locked(&heads, &cursors).await?;
+        self.write(commits, &locked).await
+    }
+
+    async fn write(&self, commits: &[Commit], locked: &LockedRows) -> StorageResult<Vec<Reply>> {
+        let heads = &self.recorder.heads;
+        let extend_check = |append: &Append, offset| heads.extend_check(&append.partition, &append.frames, offset);
+        let merged = Merged::new(commits, locked, &extend_check);
+        if merged.commit.atomicity == Atomicity::Whole
+            && let Some(obstacle) = merged.obstacle()
+        {
+            return Err(obstacle);
+        }
+        let pushes = commits.iter().filter(|commit| !commit.appends.is_empty()).count();
+        let written = self.send(&merged.commit, pushes).await?;
+
+        let to_read = self.recorder.record(&merged.commit, &written);
+        // If the read fails, the follower makes up for it. The commit stands, so no request must fail for it.
+        let groups_updated =
+            (!to_read.is_empty()).then(|| self.recorder.positions.refresh(to_read).map(drop).boxed().shared());
+        let reply = |outcomes: Outcomes| {
+            let depends_on_it = !outcomes.appends.is_empty() || outcomes.cursor_updates.contains(&Outcome::Stale);
+            Reply { outcomes, groups_updated: groups_updated.clone().filter(|_| depends_on_it) }
+        };
+        Ok(merged.split(&written).into_iter().map(reply).collect())
+    }
+
+    async fn send(&self, commit: &Commit, pushes: usize) -> StorageResult<Written> {
+        if commit.rows() == 0 {
+            return Ok(Written::default());
+        }
+        let context = &self.recorder.context;
+        let started = Instant::now();
+        let outcome = context.storage().commit(context.epoch, self.follower.writer(), commit).await;
+        match &outcome {
+            Ok(written) => {
+                context.stats().add(&committed(commit, written, pushes, started.elapsed()));
+                context.resources.committed.notify_one();
+            }
+            Err(StorageError::Conflict | StorageError::Locked) => {}
+            Err(error) => context.stats().complain("a write failed", error),
+        }
+        if let Err(StorageError::Interrupted(_)) = outcome {
+            self.follower.doubt(commit.appends_to(), commit.cursor_updates.iter().map(|update| update.key));
+        }
+        outcome
+    }
+}
+
+fn all_locked(commit: &Commit) -> Reply {
+    let outcomes = Outcomes {
+        appends: vec![Outcome::Locked; commit.appends.len()],
+        cursor_updates: vec![Outcome::Locked; commit.cursor_updates.len()],
+    };
+    Reply { outcomes, groups_updated: None }
+}
+
+fn committed(commit: &Commit, written: &Written, pushes: usize, round_trip: Duration) -> Committed {
+    let mut committed = Committed { cursors: commit.cursor_updates.len(), round_trip, ..Committed::default() };
+    for (append, _) in commit.appends.iter().zip(&written.appends).filter(|(_, head)| head.is_some()) {
+        committed.pushes = pushes;
+        committed.segments += 1;
+        committed.messages += append.frames.len();
+    }
+    committed
+}

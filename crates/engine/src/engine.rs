@@ -1,0 +1,210 @@
+//! The engine as a front sees it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use freshq_protocol::{Promise, Time};
+use parking_lot::RwLock;
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
+
+use crate::append::{Message, Placed};
+use crate::background;
+use crate::context::{Resources, Settings};
+use crate::error::{Error, Result};
+use crate::group::ordered::Terms;
+use crate::memory::Memory;
+use crate::model::{DeadLetterFilter, GroupId, Lease, NewQueue, Queue};
+use crate::ops::ack::{Ack, Acked};
+use crate::ops::admin::{GroupDeletion, GroupName};
+use crate::ops::pop::Pop;
+use crate::ops::replay::Replayed;
+use crate::ops::transaction::{Transacted, Transaction};
+use crate::ops::{self, Delivery};
+use crate::session::Session;
+use crate::stats::Stats;
+use crate::storage::{SeekTarget, Storage, StorageError};
+
+/// How often a new session is tried for, and a waiting pop tries again, while the storage is away.
+const RETRY_EVERY: Duration = Duration::from_millis(200);
+
+/// One broker's engine. Any number of them share a storage, and they never talk to each other.
+pub struct Engine {
+    resources: Arc<Resources>,
+    session: RwLock<Arc<Session>>,
+}
+
+impl Engine {
+    /// It serves at once. [`keep_connected`](Self::keep_connected) must run for it to outlast its first session.
+    pub async fn start(storage: Arc<dyn Storage>, settings: Settings) -> Result<Self> {
+        let resources = Arc::new(Resources::new(storage, settings));
+        let session = start_session(&resources).await?;
+        Ok(Self { resources, session: RwLock::new(session) })
+    }
+
+    /// Starts a new session whenever one ends. It never returns.
+    pub async fn keep_connected(&self) {
+        loop {
+            self.last_session().context.ended.cancelled().await;
+            match start_session(&self.resources).await {
+                Ok(session) => {
+                    *self.session.write() = session;
+                    tracing::info!("connected to the database again");
+                }
+                Err(error) => {
+                    self.stats().complain("the database is away", &error);
+                    sleep(RETRY_EVERY).await;
+                }
+            }
+        }
+    }
+
+    /// Stores messages. Each partition takes all of its share or none.
+    pub async fn push(&self, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
+        ops::push::push(&*self.session()?, messages).await
+    }
+
+    /// Gives none if nothing came in time. A waiting pop outlasts an outage, and dropping it hands back what it took.
+    pub async fn pop(&self, pop: &Pop<'_>) -> Result<Option<Delivery>> {
+        let deadline = Instant::now() + pop.wait;
+        loop {
+            let error = match ops::pop::pop(&self.last_session(), pop, deadline).await {
+                Err(error) if error.is_outage() => error,
+                outcome => return outcome,
+            };
+            // Messages may have been completed without reaching anyone, and the consumer should know.
+            let may_have_lost_some =
+                matches!(pop.terms, Terms::AutoAck) && matches!(error, Error::Storage(StorageError::Interrupted(_)));
+            if may_have_lost_some || Instant::now() >= deadline {
+                return Err(error);
+            }
+            let pause = sleep_until(deadline.min(Instant::now() + RETRY_EVERY));
+            self.resources.stopping.run_until_cancelled(pause).await.ok_or(error)?;
+        }
+    }
+
+    /// The acks of each partition are settled by themselves.
+    pub async fn ack(&self, tenant: Uuid, acks: &[Ack<'_>]) -> Result<Vec<Acked>> {
+        ops::ack::ack(&*self.session()?, tenant, acks).await
+    }
+
+    /// Returns the deadline of each partition that is still held under the lease.
+    pub async fn extend(&self, tenant: Uuid, lease: Lease, seconds: u32) -> Result<Vec<Time>> {
+        ops::extend::extend(&*self.session()?, tenant, lease, seconds).await
+    }
+
+    pub async fn transact(&self, transaction: Transaction<'_>) -> Result<Transacted> {
+        ops::transaction::transact(&*self.session()?, transaction).await
+    }
+
+    pub async fn replay(&self, filter: DeadLetterFilter<'_>) -> Result<Replayed> {
+        ops::replay::replay(&*self.session()?, filter).await
+    }
+
+    /// Creates a queue, or replaces its whole configuration.
+    pub async fn configure(&self, queue: &NewQueue<'_>) -> Result<Arc<Queue>> {
+        ops::admin::configure(&*self.session()?, queue).await
+    }
+
+    /// Says whether it existed.
+    pub async fn delete_queue(&self, tenant: Uuid, name: &str) -> Result<bool> {
+        ops::admin::delete_queue(&*self.session()?, tenant, name).await
+    }
+
+    /// Moves the group's cursor on one partition or on all. Returns how many moved.
+    pub async fn seek(&self, name: GroupName<'_>, only_partition: Option<&str>, to: SeekTarget) -> Result<u64> {
+        ops::admin::seek(&*self.session()?, name, only_partition, to).await
+    }
+
+    /// Changes where a group begins, on every queue that it reads. Returns on how many.
+    pub async fn set_start(&self, tenant: Uuid, group: &str, start: Time) -> Result<usize> {
+        ops::admin::set_start(&*self.session()?, tenant, group, start).await
+    }
+
+    /// Returns how many cursors were removed.
+    pub async fn delete_group(
+        &self,
+        tenant: Uuid,
+        group: &str,
+        only_queue: Option<&str>,
+        deletion: GroupDeletion,
+    ) -> Result<u64> {
+        ops::admin::delete_group(&*self.session()?, tenant, group, only_queue, deletion).await
+    }
+
+    pub async fn set_promise(&self, name: GroupName<'_>, promise: Promise) -> Result<GroupId> {
+        ops::admin::set_promise(&*self.session()?, name, promise).await
+    }
+
+    /// Says whether there was one.
+    pub async fn delete_promise(&self, name: GroupName<'_>) -> Result<bool> {
+        ops::admin::delete_promise(&*self.session()?, name).await
+    }
+
+    pub fn session(&self) -> Result<Arc<Session>> {
+        let session = self.last_session();
+        session.context.check_not_ended()?;
+        Ok(session)
+    }
+
+    /// A session that has seen every commit so far.
+    pub async fn synced_session(&self) -> Result<Arc<Session>> {
+        let session = self.session()?;
+        session.sync().await?;
+        Ok(session)
+    }
+
+    /// The newest session, even if it has ended.
+    pub fn last_session(&self) -> Arc<Session> {
+        self.session.read().clone()
+    }
+
+    /// Whether the storage answered when it was last asked.
+    pub fn is_connected(&self) -> bool {
+        self.session().is_ok_and(|session| !session.follower.is_unreachable())
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.resources.memory
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.resources.stats
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.resources.settings
+    }
+
+    pub fn parked_pops(&self) -> usize {
+        self.resources.parked_pops()
+    }
+
+    /// With other engines on the storage, a pop looks at the journal before it says that there is nothing.
+    pub fn set_has_peers(&self, has_peers: bool) {
+        self.resources.has_peers.store(has_peers, Relaxed);
+    }
+
+    /// Returns after a commit that other engines should hear of. Commits since the last call count.
+    pub async fn committed(&self) {
+        self.resources.committed.notified().await;
+    }
+
+    /// Ends the pops that wait, and lets no other wait.
+    pub fn stop_waiting_pops(&self) {
+        self.resources.stopping.cancel();
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.last_session().context.ended.cancel();
+    }
+}
+
+async fn start_session(resources: &Arc<Resources>) -> Result<Arc<Session>> {
+    let session = Arc::new(Session::open(resources).await?);
+    background::start(&session);
+    Ok(session)
+}

@@ -1,0 +1,267 @@
+//! Follows the journal. Its entries are only hints: whatever they name is read again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshq_protocol::Time;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::positions::Positions;
+use super::scans::Scans;
+use crate::batch::{Batcher, Job, Limits, Work};
+use crate::catalog::Catalog;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::model::{CursorKey, PartitionId, StagedId, WriterId};
+use crate::storage::{Changes, Snapshot, StorageError};
+
+/// For how long the storage keeps the journal. A broker that has not read it for half as long starts a new session.
+pub const JOURNAL_KEPT: Duration = Duration::from_secs(60);
+/// Reports are taken each second. Past this many, the oldest are dropped.
+const MOST_REPORTS: usize = 1000;
+
+/// Staged messages that may not have been appended yet.
+#[derive(Clone)]
+pub(crate) struct NewlyStaged {
+    pub(crate) first: StagedId,
+    /// The snapshot that saw them.
+    pub(crate) snapshot: Snapshot,
+}
+
+pub(crate) struct Follower {
+    inner: Arc<Inner>,
+    /// One look at the journal serves all who asked before it began.
+    batcher: Batcher<Arc<Inner>>,
+}
+
+struct Inner {
+    context: Arc<Context>,
+    catalog: Arc<Catalog>,
+    positions: Arc<Positions>,
+    scans: Arc<Scans>,
+    state: Mutex<State>,
+    has_staged: Notify,
+}
+
+struct State {
+    writer: WriterId,
+    snapshot: Snapshot,
+    /// When that snapshot was taken, by the storage's clock.
+    snapshot_time: Time,
+    /// When the last look that succeeded began.
+    synced_at: Instant,
+    is_unreachable: bool,
+    /// Partitions that a commit with an unknown outcome may have appended to.
+    doubtful_partitions: BTreeSet<PartitionId>,
+    reports: Vec<String>,
+    staged: Option<NewlyStaged>,
+}
+
+impl Follower {
+    /// `start` is the first look at the journal.
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        catalog: &Arc<Catalog>,
+        positions: &Arc<Positions>,
+        scans: &Arc<Scans>,
+        start: Changes,
+    ) -> Self {
+        let state = State {
+            writer: WriterId::random(),
+            staged: start.first_staged.map(|first| NewlyStaged { first, snapshot: start.snapshot.clone() }),
+            snapshot: start.snapshot,
+            snapshot_time: start.now,
+            synced_at: Instant::now(),
+            is_unreachable: false,
+            doubtful_partitions: BTreeSet::new(),
+            reports: Vec::new(),
+        };
+        let inner = Arc::new(Inner {
+            context: context.clone(),
+            catalog: catalog.clone(),
+            positions: positions.clone(),
+            scans: scans.clone(),
+            state: Mutex::new(state),
+            has_staged: Notify::new(),
+        });
+        Self { batcher: Batcher::new(context, Limits::ONE_AT_A_TIME, inner.clone()), inner }
+    }
+
+    /// Returns once the catalog and the groups hold everything that was committed before the call.
+    pub(crate) async fn sync(&self) -> Result<()> {
+        self.batcher.submit(SyncRequest).await
+    }
+
+    /// Follows a change that this broker made to the catalog: it reads the change, and the others are told to.
+    pub(crate) async fn publish(&self) -> Result<()> {
+        self.inner.context.resources.committed.notify_one();
+        self.sync().await
+    }
+
+    /// Whether it has missed nothing that happened more than `age` ago.
+    pub(crate) fn is_fresher_than(&self, age: Duration) -> bool {
+        let state = self.inner.state.lock();
+        state.synced_at.elapsed() < age && state.doubtful_partitions.is_empty() && !self.inner.positions.has_doubtful()
+    }
+
+    /// Whether the last look failed because no connection could be had.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        self.inner.state.lock().is_unreachable
+    }
+
+    pub(crate) fn writer(&self) -> WriterId {
+        self.inner.state.lock().writer
+    }
+
+    /// Called when a commit to these rows may or may not have happened. They are read again, in case it has. And
+    /// the broker takes a new writer's id, so if the commit lands later, the journal tells of it like a stranger's.
+    pub(crate) fn doubt(
+        &self,
+        partitions: impl Iterator<Item = PartitionId>,
+        cursors: impl Iterator<Item = CursorKey>,
+    ) {
+        let mut state = self.inner.state.lock();
+        state.writer = WriterId::random();
+        state.doubtful_partitions.extend(partitions);
+        self.inner.positions.mark_doubtful(cursors);
+    }
+
+    pub(crate) async fn refresh_inexact(&self) -> Result<()> {
+        self.inner.positions.refresh(self.inner.positions.take_inexact()).await
+    }
+
+    pub(crate) fn take_reports(&self) -> Vec<String> {
+        std::mem::take(&mut self.inner.state.lock().reports)
+    }
+
+    pub(crate) async fn next_staged(&self) -> NewlyStaged {
+        loop {
+            if let Some(staged) = self.inner.state.lock().staged.take() {
+                return staged;
+            }
+            self.inner.has_staged.notified().await;
+        }
+    }
+
+    /// Gives back staged messages that could not be appended yet.
+    pub(crate) fn put_back_staged(&self, first: StagedId) {
+        self.inner.state.lock().note_staged(first);
+    }
+}
+
+impl State {
+    fn note_staged(&mut self, first: StagedId) {
+        let first = self.staged.as_ref().map_or(first, |earlier| earlier.first.min(first));
+        self.staged = Some(NewlyStaged { first, snapshot: self.snapshot.clone() });
+    }
+}
+
+struct SyncRequest;
+
+impl Job for SyncRequest {
+    fn weight(&self) -> usize {
+        0
+    }
+}
+
+impl Work for Arc<Inner> {
+    type Job = SyncRequest;
+    type Reply = ();
+
+    async fn run(&self, requests: &[SyncRequest]) -> Result<Vec<()>> {
+        let outcome = self.look().await;
+        self.state.lock().is_unreachable = matches!(outcome, Err(Error::Storage(StorageError::Unreachable(_))));
+        if let Err(error) = &outcome {
+            self.context.stats().complain("cannot follow the database", error);
+        }
+        match outcome {
+            Ok(()) => Ok(vec![(); requests.len()]),
+            // Callers have nothing in it that they could be at fault for, so it is not run again for each.
+            Err(error) if error.is_contention() => Err(Error::Contended),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// What a look at the journal starts from.
+struct Start {
+    writer: WriterId,
+    snapshot: Snapshot,
+    snapshot_time: Time,
+    doubtful_partitions: BTreeSet<PartitionId>,
+    doubtful_cursors: BTreeSet<CursorKey>,
+}
+
+impl Inner {
+    /// If this fails, the snapshot stays, and the next look does it all again.
+    async fn look(&self) -> Result<()> {
+        let started = Instant::now();
+        let start = self.start();
+        let outcome = self.read_changes(&start).await;
+        let mut state = self.state.lock();
+        let changes = match outcome {
+            Ok(changes) => changes,
+            Err(error) => {
+                state.doubtful_partitions.extend(start.doubtful_partitions);
+                self.positions.mark_doubtful(start.doubtful_cursors);
+                return Err(error);
+            }
+        };
+        state.snapshot = changes.snapshot;
+        state.snapshot_time = changes.now;
+        state.synced_at = started;
+        state.reports.extend(changes.reports);
+        let surplus = state.reports.len().saturating_sub(MOST_REPORTS);
+        state.reports.drain(..surplus);
+        if let Some(first) = changes.first_staged {
+            state.note_staged(first);
+            self.has_staged.notify_one();
+        }
+        Ok(())
+    }
+
+    fn start(&self) -> Start {
+        let mut state = self.state.lock();
+        Start {
+            writer: state.writer,
+            snapshot: state.snapshot.clone(),
+            snapshot_time: state.snapshot_time,
+            doubtful_partitions: std::mem::take(&mut state.doubtful_partitions),
+            doubtful_cursors: self.positions.take_doubtful(),
+        }
+    }
+
+    async fn read_changes(&self, start: &Start) -> Result<Changes> {
+        let storage = self.context.storage();
+        let asked = Instant::now();
+        let mut changes = storage.changes(start.writer, Some(&start.snapshot)).await?;
+        if changes.epoch != self.context.epoch {
+            return Err(StorageError::Restarted.into());
+        }
+        if changes.now.since(start.snapshot_time) > JOURNAL_KEPT.as_secs_f64() / 2.0 {
+            tracing::warn!("the journal has not been read for too long, so the database is read anew");
+            self.context.ended.cancel();
+            return Err(Error::Unavailable);
+        }
+        self.context.clock.correct(changes.now, asked);
+
+        if !changes.queues.is_empty() {
+            let ids = Vec::from_iter(changes.queues.iter().copied());
+            let records = storage.queues(Some(&ids)).await?;
+            self.scans.add(self.catalog.replace_queues(&ids, records));
+        }
+        if !changes.groups.is_empty() {
+            let records = storage.groups(&Vec::from_iter(changes.groups.iter().copied())).await?;
+            self.scans.add(self.catalog.replace_groups(records));
+        }
+        changes.partitions.extend(&start.doubtful_partitions);
+        self.positions.load_partitions(&changes.partitions).await?;
+        changes.cursors.extend(&start.doubtful_cursors);
+        changes.cursors.retain(|key| !changes.partitions.contains(&key.partition));
+        self.positions.load(&changes.cursors).await?;
+        Ok(changes)
+    }
+}

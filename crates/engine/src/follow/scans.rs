@@ -1,0 +1,139 @@
+//! Reads the whole backlog of groups that are new to this broker. Pops are served from each page as it comes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::model::{GroupId, IdMap};
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
+
+/// Groups take turns page by page, so a small one never waits for all of a large one.
+pub(crate) struct Scans {
+    context: Arc<Context>,
+    unfinished: Mutex<Unfinished>,
+    has_work: Notify,
+    /// Notified each time that a page cannot be read.
+    failed: Notify,
+}
+
+#[derive(Default)]
+struct Unfinished {
+    scans: IdMap<GroupId, Scan>,
+    /// The groups that a request is waiting for. They go first.
+    awaited: VecDeque<GroupId>,
+    /// It may also name groups that are awaited or finished.
+    others: VecDeque<GroupId>,
+}
+
+#[derive(Clone)]
+struct Scan {
+    group: Arc<Group>,
+    after: String,
+    is_awaited: bool,
+}
+
+impl Scans {
+    pub(crate) fn new(context: &Arc<Context>) -> Self {
+        Self { context: context.clone(), unfinished: Mutex::default(), has_work: Notify::new(), failed: Notify::new() }
+    }
+
+    pub(crate) fn add(&self, groups: Vec<Arc<Group>>) {
+        let mut unfinished = self.unfinished.lock();
+        for group in groups {
+            unfinished.others.push_back(group.id());
+            unfinished.scans.insert(group.id(), Scan { group, after: String::new(), is_awaited: false });
+            self.has_work.notify_one();
+        }
+    }
+
+    /// Lets a group go before those that nobody is waiting for.
+    pub(crate) fn hurry(&self, group: &Group) {
+        if group.is_scanned() {
+            return;
+        }
+        let mut unfinished = self.unfinished.lock();
+        if let Some(scan) = unfinished.scans.get_mut(&group.id()).filter(|scan| !scan.is_awaited) {
+            scan.is_awaited = true;
+            unfinished.awaited.push_back(group.id());
+        }
+    }
+
+    /// Returns once the group's backlog is known, or the group is closed. It does not wait out an outage.
+    pub(crate) async fn wait_for(&self, group: &Group) -> Result<()> {
+        if !group.is_scanned() {
+            tokio::select! {
+                biased;
+                () = group.scanned() => {}
+                () = self.failed.notified() => return Err(Error::Unavailable),
+            }
+        }
+        self.context.check_not_ended()
+    }
+
+    pub(crate) async fn run(&self) {
+        loop {
+            let Some(scan) = self.unfinished.lock().next() else {
+                self.has_work.notified().await;
+                continue;
+            };
+            match self.read_page(&scan).await {
+                Ok(resume_after) => self.unfinished.lock().advance(&scan.group, resume_after),
+                Err(error) => {
+                    self.context.stats().complain("cannot read a group's backlog", &error);
+                    self.failed.notify_waiters();
+                    self.unfinished.lock().advance(&scan.group, Some(scan.after));
+                    sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+
+    /// Returns the name to go on after, unless that was the last page.
+    async fn read_page(&self, Scan { group, after, .. }: &Scan) -> Result<Option<String>> {
+        if group.is_closed() {
+            return Ok(None);
+        }
+        let page = self.context.storage().backlog_page(group.queue_id(), group.id(), after).await?;
+        let now = self.context.now();
+        group.change(now, |state| {
+            for position in page.positions {
+                state.merge(position, now);
+            }
+        });
+        if page.resume_after.is_none() {
+            group.mark_scanned();
+        }
+        Ok(page.resume_after)
+    }
+}
+
+impl Unfinished {
+    fn next(&mut self) -> Option<Scan> {
+        while let Some(id) = self.awaited.pop_front().or_else(|| self.others.pop_front()) {
+            if let Some(scan) = self.scans.get(&id) {
+                return Some(scan.clone());
+            }
+        }
+        None
+    }
+
+    fn advance(&mut self, group: &Arc<Group>, resume_after: Option<String>) {
+        // A successor with the same id may have taken its place meanwhile.
+        let Some(scan) = self.scans.get_mut(&group.id()).filter(|scan| Arc::ptr_eq(&scan.group, group)) else { return };
+        let Some(after) = resume_after else {
+            self.scans.remove(&group.id());
+            return;
+        };
+        scan.after = after;
+        let line = if scan.is_awaited { &mut self.awaited } else { &mut self.others };
+        line.push_back(group.id());
+    }
+}

@@ -1,0 +1,193 @@
+//! The lock around a group's state, and the delivery of the wake-ups that its changes ask for.
+
+use std::sync::Arc;
+
+use freshq_protocol::Time;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::agenda::Agenda;
+use super::bells::Bells;
+use super::meter::Reading;
+use super::state::{Backlog, GroupState, PartitionBacklog};
+use crate::model::{GroupId, GroupRecord, Queue, QueueId};
+
+/// A consumer group on one queue. When its start or all of its cursors move, it is closed and a new one takes its place.
+pub struct Group {
+    id: GroupId,
+    queue_id: QueueId,
+    name: Arc<str>,
+    guarded: Mutex<Guarded>,
+    agenda: Arc<Agenda>,
+    /// Wakes one parked pop, which wakes the next if it leaves work.
+    bell: Arc<Notify>,
+    /// Cancelled once its whole backlog has been read.
+    scanned: CancellationToken,
+    closed: CancellationToken,
+}
+
+struct Guarded {
+    state: GroupState,
+    /// For pops that wait for one partition, by its name.
+    partition_bells: Bells<Arc<str>>,
+    /// What the agenda has been told, so that it is not told again with each change.
+    alarm: Option<Time>,
+    is_marked_active: bool,
+}
+
+impl Group {
+    pub(crate) fn new(
+        queue: Arc<Queue>,
+        record: GroupRecord,
+        agenda: Arc<Agenda>,
+        closed: CancellationToken,
+        now: Time,
+    ) -> Self {
+        agenda.mark_active(record.id, queue.id);
+        Self {
+            id: record.id,
+            queue_id: queue.id,
+            name: record.name.as_str().into(),
+            guarded: Mutex::new(Guarded {
+                state: GroupState::new(queue, Arc::new(record), now),
+                partition_bells: Bells::default(),
+                alarm: None,
+                is_marked_active: true,
+            }),
+            agenda,
+            bell: Arc::default(),
+            scanned: CancellationToken::new(),
+            closed,
+        }
+    }
+
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
+    pub fn queue_id(&self) -> QueueId {
+        self.queue_id
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    pub fn queue(&self) -> Arc<Queue> {
+        self.read(|state| state.queue().clone())
+    }
+
+    pub fn record(&self) -> Arc<GroupRecord> {
+        self.read(|state| state.record().clone())
+    }
+
+    /// Until then, its backlog is only partly known.
+    pub fn is_scanned(&self) -> bool {
+        self.scanned.is_cancelled()
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.read(GroupState::depth)
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        self.read(GroupState::summary)
+    }
+
+    /// Lets `choose` take from the partitions with a backlog, the longest waiting first. The group is locked meanwhile.
+    pub fn oldest_first<T>(&self, choose: impl FnOnce(&mut dyn Iterator<Item = PartitionBacklog>) -> T) -> T {
+        self.read(|state| choose(&mut state.oldest_first()))
+    }
+
+    /// Notes messages that its promise turned away.
+    pub fn count_refused(&self, messages: u64, now: Time) {
+        self.change(now, |state| state.count_refused(messages));
+    }
+
+    pub(crate) fn read<T>(&self, look: impl FnOnce(&GroupState) -> T) -> T {
+        look(&self.guarded.lock().state)
+    }
+
+    /// The one way in which the state changes, so that pops are woken and the agenda is kept.
+    pub(crate) fn change<T>(&self, now: Time, change: impl FnOnce(&mut GroupState) -> T) -> T {
+        let mut guarded = self.guarded.lock();
+        let result = change(&mut guarded.state);
+        let wakeups = guarded.state.finish_change(now);
+        if wakeups.any_partition {
+            self.bell.notify_one();
+        }
+        for name in &wakeups.named_partitions {
+            if let Some(bell) = guarded.partition_bells.get(name) {
+                bell.notify_one();
+            }
+        }
+        if wakeups.partitions_added > 0 {
+            self.agenda.count_added_partitions(wakeups.partitions_added);
+        }
+        self.update_agenda(&mut guarded);
+        result
+    }
+
+    /// Called when the agenda's alarm for this group has gone off.
+    pub(crate) fn wake_due(&self, now: Time) {
+        self.guarded.lock().alarm = None;
+        self.change(now, |state| state.wake_due(now));
+    }
+
+    /// Called for a group that was taken from the agenda's active ones. A busy group is marked again at once.
+    pub(crate) fn take_reading(&self, now: Time) -> Reading {
+        let mut guarded = self.guarded.lock();
+        guarded.is_marked_active = guarded.state.is_busy();
+        if guarded.is_marked_active {
+            self.agenda.mark_active(self.id, self.queue_id);
+        }
+        guarded.state.take_reading(now)
+    }
+
+    /// What a parked pop waits on. A wake-up that comes before the pop waits is kept for it.
+    pub(crate) fn bell(&self, only_partition: Option<&str>) -> Arc<Notify> {
+        match only_partition {
+            Some(name) => self.guarded.lock().partition_bells.get_or_add(name.into()),
+            None => self.bell.clone(),
+        }
+    }
+
+    pub(crate) fn mark_scanned(&self) {
+        self.scanned.cancel();
+    }
+
+    /// Returns once its backlog is known, or it has been closed.
+    pub(crate) async fn scanned(&self) {
+        self.closed.run_until_cancelled(self.scanned.cancelled()).await;
+    }
+
+    pub(crate) fn close(&self) {
+        self.closed.cancel();
+        self.agenda.mark_active(self.id, self.queue_id);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
+    /// Returns once it has been deleted or replaced, or its session has ended.
+    pub(crate) async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    fn update_agenda(&self, guarded: &mut Guarded) {
+        if let Some(next) = guarded.state.next_wake()
+            && guarded.alarm.is_none_or(|alarm| next < alarm)
+            // The agenda knows groups by id, and this one's may have passed to its successor.
+            && !self.is_closed()
+        {
+            guarded.alarm = Some(next);
+            self.agenda.set_alarm(self.id, next);
+        }
+        if !guarded.is_marked_active {
+            guarded.is_marked_active = true;
+            self.agenda.mark_active(self.id, self.queue_id);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The messages that a group is to be given, without their payloads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use freshq_protocol::Time;
+
+use crate::model::{Cursor, GroupRecord, IdHash, LeaseId, Offset, Queue, Segment, Span};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OpenMessage {
+    pub(crate) offset: Offset,
+    pub(crate) created_at: Time,
+    pub(crate) id: IdHash,
+    pub(crate) bytes: u32,
+}
+
+/// The messages of `span`, without those that are for another group or are dead letters already.
+pub(crate) fn open_messages(segments: &[Segment], span: Span, cursor: &Cursor, group: &str) -> Vec<OpenMessage> {
+    let count = segments.last().map_or(0, |last| span.from.count_to(last.end().min(span.to)));
+    let mut messages = Vec::with_capacity(count);
+    for segment in segments {
+        for offset in segment.offsets_in(span) {
+            let index = segment.first.count_to(offset);
+            if segment.frames.get(index).is_for(group) && !cursor.skips(offset) {
+                messages.push(OpenMessage {
+                    offset,
+                    created_at: segment.created_at,
+                    id: segment.frames.ids()[index],
+                    bytes: segment.frames.size_of(index..index + 1) as u32,
+                });
+            }
+        }
+    }
+    messages
+}
+
+/// How many of these messages have waited longer than their group's promise.
+pub(crate) fn count_late(messages: &[OpenMessage], queue: &Queue, group: &GroupRecord, now: Time) -> usize {
+    let Some(promise) = group.promise else { return 0 };
+    let allowed_seconds = promise.max_lag_seconds + f64::from(queue.options.delayed_processing);
+    messages.partition_point(|message| now.since(message.created_at) > allowed_seconds)
+}
+
+/// Counts the memory of all [`LeasedMessages`]. Past its budget a lease is not remembered, and its acks read the
+/// messages again.
+pub(crate) struct LeaseCache {
+    budget: usize,
+    bytes: Arc<AtomicUsize>,
+}
+
+impl LeaseCache {
+    pub(crate) fn new(budget: usize) -> Self {
+        Self { budget, bytes: Arc::default() }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn remember(&self, lease: LeaseId, messages: &Arc<[OpenMessage]>) -> Option<Box<LeasedMessages>> {
+        let add = |bytes: usize| Some(bytes + size_of_val(&**messages)).filter(|sum| *sum <= self.budget);
+        self.bytes.fetch_update(Relaxed, Relaxed, add).ok()?;
+        Some(Box::new(LeasedMessages { lease, messages: messages.clone(), cache_bytes: self.bytes.clone() }))
+    }
+}
+
+/// The messages under one lease on one partition.
+pub(crate) struct LeasedMessages {
+    pub(super) lease: LeaseId,
+    pub(super) messages: Arc<[OpenMessage]>,
+    cache_bytes: Arc<AtomicUsize>,
+}
+
+impl Drop for LeasedMessages {
+    fn drop(&mut self) {
+        self.cache_bytes.fetch_sub(size_of_val(&*self.messages), Relaxed);
+    }
+}

@@ -1,0 +1,16 @@
+//! Ordered delivery: a lease covers the messages from a partition's cursor on, and a partition has one lease at a time.
+
+mod backlog;
+mod claim;
+mod leased;
+mod partition;
+mod settle;
+mod turns;
+
+pub use backlog::Wanted;
+pub(crate) use backlog::{Claimed, CursorView, OrderedBacklog, Wakeups};
+pub use claim::Terms;
+pub(crate) use claim::{ClaimPlan, Reservation};
+pub(crate) use leased::{LeaseCache, OpenMessage, count_late, open_messages};
+pub(crate) use partition::HoldRules;
+pub(crate) use settle::{Answer, Condemned, Effect, RetryRules, Settlement, UnnamedAck, match_answers, settle};

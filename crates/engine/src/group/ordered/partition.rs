@@ -1,0 +1,141 @@
+//! One group on one partition, and whether a pop may take it.
+
+use std::sync::Arc;
+
+use freshq_protocol::{QueueOptions, Time};
+
+use super::leased::LeasedMessages;
+use crate::model::{Cursor, LeaseId, Offset};
+
+/// The options of a queue that decide when a partition is ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct HoldRules {
+    /// From `delayedProcessing` and `windowBuffer`.
+    hold_seconds: u32,
+    /// With `maxDeliveries`, a message that may be killing its consumers travels alone, so no other is blamed with it.
+    isolates_suspects: bool,
+}
+
+impl HoldRules {
+    pub(crate) fn of(options: &QueueOptions) -> Self {
+        Self {
+            hold_seconds: options.delayed_processing.max(options.window_buffer),
+            isolates_suspects: options.max_deliveries > 0,
+        }
+    }
+
+    /// When a partition may go, if its first waiting message was created at this time.
+    pub(super) fn released_at(self, created_at: Time) -> Option<Time> {
+        (self.hold_seconds > 0).then(|| created_at.plus(self.hold_seconds.into()))
+    }
+}
+
+pub(crate) struct PartitionState {
+    pub(crate) name: Arc<str>,
+    pub(crate) cursor: Cursor,
+    /// The offset that the partition's next message will get.
+    pub(super) end: Offset,
+    /// When the message at the cursor was created, while there is one.
+    pub(crate) oldest: Time,
+    /// Kept if this broker gave the lease and had room.
+    pub(super) leased: Option<Box<LeasedMessages>>,
+    /// A claim is on its way to the storage.
+    pub(super) is_reserved: bool,
+    /// A claim failed in a way that trying again at once would not mend.
+    pub(super) paused_until: Option<Time>,
+    /// Its next messages did not fit in a reply beside those of other partitions.
+    pub(super) needs_own_reply: bool,
+    /// What the backlog's indexes hold of this partition.
+    pub(super) indexed: Status,
+}
+
+/// All that the backlog needs to know of a partition at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Status {
+    pub(super) depth: u64,
+    pub(super) leased: u64,
+    pub(super) lease: Option<LeaseId>,
+    /// None if it has no backlog.
+    pub(super) oldest: Option<Time>,
+    /// When this status ends by itself.
+    pub(super) changes_at: Option<Time>,
+    pub(super) readiness: Readiness,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Readiness {
+    /// It has no backlog, or waits for a delay to end.
+    #[default]
+    Unavailable,
+    /// It is leased, or about to be.
+    Taken,
+    Ready,
+    /// Its first message must be delivered by itself: it is huge, or it was in a lease that expired.
+    ReadyAlone,
+}
+
+impl Status {
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.readiness, Readiness::Ready | Readiness::ReadyAlone)
+    }
+
+    pub(super) fn is_runnable(&self) -> bool {
+        self.readiness != Readiness::Unavailable
+    }
+
+    /// Its place among the partitions with this readiness, if it is one of them.
+    pub(super) fn oldest_if(&self, readiness: Readiness) -> Option<Time> {
+        self.oldest.filter(|_| self.readiness == readiness)
+    }
+}
+
+impl PartitionState {
+    pub(super) fn new(name: Arc<str>) -> Self {
+        Self {
+            name,
+            cursor: Cursor::default(),
+            end: Offset(0),
+            oldest: Time::EPOCH,
+            leased: None,
+            is_reserved: false,
+            paused_until: None,
+            needs_own_reply: false,
+            indexed: Status::default(),
+        }
+    }
+
+    pub(crate) fn depth(&self) -> u64 {
+        self.cursor.position.count_to(self.end) as u64
+    }
+
+    pub(super) fn status(&self, rules: HoldRules, now: Time) -> Status {
+        let depth = self.depth();
+        if depth == 0 {
+            return Status::default();
+        }
+        let behind = Status { depth, oldest: Some(self.oldest), ..Status::default() };
+        if let Some(lease) = self.cursor.live_lease(now) {
+            return Status {
+                leased: depth.min(self.cursor.position.count_to(self.cursor.lease_end()) as u64),
+                lease: Some(lease),
+                changes_at: self.cursor.held_until(),
+                readiness: Readiness::Taken,
+                ..behind
+            };
+        }
+        if self.is_reserved {
+            return Status { readiness: Readiness::Taken, ..behind };
+        }
+        let ready_at = self.cursor.held_until().max(self.paused_until).max(rules.released_at(self.oldest));
+        if ready_at.is_some_and(|ready_at| ready_at > now) {
+            return Status { changes_at: ready_at, ..behind };
+        }
+        let is_alone = self.needs_own_reply || (rules.isolates_suspects && self.first_message_has_expired());
+        Status { readiness: if is_alone { Readiness::ReadyAlone } else { Readiness::Ready }, ..behind }
+    }
+
+    /// It must not be under a live lease.
+    fn first_message_has_expired(&self) -> bool {
+        self.cursor.unfinished_lease().is_some() || self.cursor.times_expired(self.cursor.position) > 0
+    }
+}

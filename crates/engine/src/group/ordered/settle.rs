@@ -1,0 +1,311 @@
+//! What a consumer's answers do to the cursor that it has leased.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use freshq_protocol::{AckStatus, QueueOptions, Time};
+
+use super::leased::OpenMessage;
+use crate::model::{Cursor, Failures, Hold, IdHash, Offset};
+
+/// A failed message rests no longer than this, unless `retryDelay` itself is longer.
+const LONGEST_BACKOFF_SECONDS: f64 = 300.0;
+
+/// What a consumer says of one message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Answer {
+    pub(crate) id: IdHash,
+    pub(crate) status: AckStatus,
+    pub(crate) delay_ms: Option<u32>,
+}
+
+/// An answer with the message that it is about.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matched {
+    answer: Answer,
+    /// Its index among the answers.
+    answer_index: usize,
+    /// Its message's index among the open ones.
+    message_index: usize,
+}
+
+/// What came of one answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Applied,
+    DeadLettered,
+    /// It would have finished its message, but that comes again because an earlier answer ended the lease.
+    Overruled,
+    /// No open message of the lease has its id.
+    Unmatched,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settlement {
+    pub(crate) cursor: Cursor,
+    /// How many of the open messages were completed, from the first on.
+    pub(crate) completed: usize,
+    /// One for each answer.
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) dead_letter: Option<Condemned>,
+}
+
+/// A message that is to become a dead letter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Condemned {
+    pub(crate) message: OpenMessage,
+    pub(crate) answer_index: usize,
+    pub(crate) earlier_failures: u32,
+}
+
+pub(crate) struct RetryRules<'a> {
+    pub(crate) options: &'a QueueOptions,
+    /// From 0 to 1.
+    pub(crate) jitter: f64,
+}
+
+/// Finds the message that each answer is about. If an id occurs twice, its answers take the messages in order.
+pub(crate) fn match_answers(open: &[OpenMessage], answers: &[Answer]) -> Vec<Matched> {
+    let matched = |answer_index, message_index| Matched { answer: answers[answer_index], answer_index, message_index };
+    let is_in_order = answers.len() <= open.len() && answers.iter().zip(open).all(|(a, message)| a.id == message.id);
+    if is_in_order {
+        return (0..answers.len()).map(|index| matched(index, index)).collect();
+    }
+    let mut indexes_by_id = HashMap::<IdHash, VecDeque<usize>>::default();
+    for (index, message) in open.iter().enumerate() {
+        indexes_by_id.entry(message.id).or_default().push_back(index);
+    }
+    let mut found = Vec::new();
+    for (answer_index, answer) in answers.iter().enumerate() {
+        let Some(indexes) = indexes_by_id.get_mut(&answer.id) else { continue };
+        found.push(matched(answer_index, indexes[0]));
+        // The last one stays, for an answer that is repeated.
+        if indexes.len() > 1 {
+            indexes.pop_front();
+        }
+    }
+    found
+}
+
+/// Completing a message completes every earlier one of the lease. `open` are the lease's messages from the cursor on.
+pub(crate) fn settle(
+    leased: &Cursor,
+    open: &[OpenMessage],
+    answer_count: usize,
+    matched: &[Matched],
+    rules: &RetryRules<'_>,
+    now: Time,
+) -> Settlement {
+    let blocker = first_unfinished(matched);
+    let is_before_blocker = |one: &Matched| blocker.is_none_or(|blocker| one.message_index < blocker.message_index);
+    let last_completed = matched.iter().filter(|one| is_before_blocker(one)).map(|one| one.message_index).max();
+    let completed = last_completed.map_or(0, |index| index + 1);
+
+    let mut effects = vec![Effect::Unmatched; answer_count];
+    for one in matched {
+        let finishes_message = matches!(one.answer.status, AckStatus::Completed | AckStatus::Dlq);
+        let is_overruled = finishes_message && !is_before_blocker(one);
+        effects[one.answer_index] = if is_overruled { Effect::Overruled } else { Effect::Applied };
+    }
+    let mut settlement = Settlement { cursor: leased.clone(), completed, effects, dead_letter: None };
+    settlement.cursor.consumed += completed as u64;
+    if let Some(blocker) = blocker {
+        settlement.end_lease(blocker, open[blocker.message_index], rules, now);
+    }
+
+    let still_open = open[completed..].iter().find(|message| !settlement.cursor.skips(message.offset));
+    if still_open.is_none() {
+        settlement.cursor.hold = Hold::Free;
+    }
+    settlement.cursor.advance_to(still_open.map_or(leased.lease_end(), |message| message.offset));
+    settlement
+}
+
+/// The earliest message that was not completed ends the lease. If it was answered twice, the harsher status counts.
+fn first_unfinished(matched: &[Matched]) -> Option<&Matched> {
+    matched
+        .iter()
+        .filter(|one| one.answer.status != AckStatus::Completed)
+        .min_by_key(|one| (one.message_index, Reverse(severity(one.answer.status))))
+}
+
+fn severity(status: AckStatus) -> u8 {
+    match status {
+        AckStatus::Completed => 0,
+        AckStatus::Retry => 1,
+        AckStatus::Failed => 2,
+        AckStatus::Dlq => 3,
+    }
+}
+
+impl Settlement {
+    fn end_lease(&mut self, blocker: &Matched, message: OpenMessage, rules: &RetryRules<'_>, now: Time) {
+        let status = blocker.answer.status;
+        let lease_end = self.cursor.lease_end();
+        self.cursor.hold = Hold::Free;
+        self.effects[blocker.answer_index] = Effect::Applied;
+        let redeliveries = self.cursor.redeliveries_mut();
+        redeliveries.returned.add(lease_end);
+
+        let earlier_failures = redeliveries.failures_of(message.offset);
+        let is_out_of_retries = status == AckStatus::Failed && earlier_failures >= rules.options.retry_limit;
+        if status == AckStatus::Dlq || is_out_of_retries {
+            // Earlier messages that nobody has answered for come again, so the cursor may not pass this one yet.
+            redeliveries.skipped.push(message.offset);
+            redeliveries.failures = None;
+            if status == AckStatus::Dlq || rules.options.keeps_dead_letters() {
+                self.effects[blocker.answer_index] = Effect::DeadLettered;
+                self.dead_letter = Some(Condemned { message, answer_index: blocker.answer_index, earlier_failures });
+            }
+            return;
+        }
+
+        if status == AckStatus::Failed {
+            redeliveries.failures = Some(Failures { offset: message.offset, count: earlier_failures + 1 });
+        }
+        let rest_seconds = match blocker.answer.delay_ms {
+            Some(millis) => f64::from(millis) / 1e3,
+            None if status == AckStatus::Failed => rules.backoff_seconds(earlier_failures),
+            None => 0.0,
+        };
+        if rest_seconds > 0.0 {
+            self.cursor.hold = Hold::Resting { until: now.plus(rest_seconds) };
+        }
+    }
+}
+
+impl RetryRules<'_> {
+    /// Doubles with each failure. Up to a quarter is added, so that partitions which failed together come back apart.
+    fn backoff_seconds(&self, earlier_failures: u32) -> f64 {
+        let first = f64::from(self.options.retry_delay) / 1e3;
+        let doubled = first * 2f64.powi(earlier_failures.min(32) as i32);
+        doubled.min(first.max(LONGEST_BACKOFF_SECONDS)) * (1.0 + self.jitter / 4.0)
+    }
+}
+
+/// Whether an ack that names no lease may settle the live one.
+///
+/// Once a message has been in a lease that expired, such an ack may come from the old holder, so it is refused.
+/// But consumers that never name their lease could then never finish the message. So the refusal is noted, and if
+/// that lease too ends with the message open, the next such ack is taken.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum UnnamedAck {
+    Accepted,
+    /// With the cursor that notes the refusal, unless it is noted already.
+    Refused(Option<Cursor>),
+}
+
+impl UnnamedAck {
+    /// `first_answered` is the earliest message that the acks are about.
+    pub(crate) fn judge(leased: &Cursor, first_answered: Offset) -> Self {
+        if leased.times_expired(first_answered) == 0 {
+            return Self::Accepted;
+        }
+        let live_lease = leased.unfinished_lease();
+        match leased.redeliveries.as_ref().and_then(|redeliveries| redeliveries.refused_unnamed_ack) {
+            Some(lease) if Some(lease) == live_lease => Self::Refused(None),
+            Some(_) => Self::Accepted,
+            None => {
+                let mut noted = leased.clone();
+                noted.redeliveries_mut().refused_unnamed_ack = live_lease;
+                Self::Refused(Some(noted))
+            }
+        }
+    }
+}
+
+impl Matched {
+    pub(crate) fn message_index(&self) -> usize {
+        self.message_index
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use AckStatus::{Completed, Dlq, Failed, Retry};
+
+    use super::*;
+    use crate::model::LeaseId;
+
+    fn lease(cursor: &Cursor, lease: i64, count: usize) -> Cursor {
+        let hold = Hold::Leased { lease: LeaseId(lease), end: cursor.position + count, until: Time(1) };
+        Cursor { hold, ..cursor.clone() }
+    }
+
+    /// Leases messages with these ids, from the cursor on, and answers.
+    fn answer(cursor: &Cursor, ids: &[u8], answers: &[(u8, AckStatus)], options: &QueueOptions) -> Settlement {
+        let message = |(index, id): (usize, &u8)| OpenMessage {
+            offset: cursor.position + index,
+            created_at: Time::EPOCH,
+            id: IdHash([*id; 16]),
+            bytes: 0,
+        };
+        let open: Vec<_> = ids.iter().enumerate().map(message).collect();
+        let answers: Vec<_> =
+            answers.iter().map(|&(id, status)| Answer { id: IdHash([id; 16]), status, delay_ms: None }).collect();
+        let rules = RetryRules { options, jitter: 0.0 };
+        let matched = match_answers(&open, &answers);
+        settle(&lease(cursor, 2, ids.len()), &open, answers.len(), &matched, &rules, Time::EPOCH)
+    }
+
+    fn answer_first(ids: &[u8], answers: &[(u8, AckStatus)]) -> Settlement {
+        answer(&Cursor::default(), ids, answers, &QueueOptions::default())
+    }
+
+    #[test]
+    fn the_cursor_stops_before_the_first_unfinished_message() {
+        let settled = answer_first(&[1, 2, 3, 4], &[(4, Completed), (3, Retry), (1, Completed), (9, Completed)]);
+        assert_eq!((settled.cursor.position, settled.cursor.hold), (Offset(1), Hold::Free));
+        assert_eq!(settled.effects, [Effect::Overruled, Effect::Applied, Effect::Applied, Effect::Unmatched]);
+    }
+
+    #[test]
+    fn a_lease_lives_on_until_its_last_message_is_completed() {
+        let partly = answer_first(&[1, 2, 3], &[(2, Completed)]);
+        assert_eq!((partly.completed, partly.cursor.unfinished_lease()), (2, Some(LeaseId(2))));
+        assert_eq!(answer_first(&[1, 2, 3], &[(3, Completed)]).cursor.hold, Hold::Free);
+    }
+
+    #[test]
+    fn a_dead_letter_completes_nothing_before_it() {
+        let settled = answer_first(&[1, 2, 3], &[(2, Dlq)]);
+        assert_eq!((settled.cursor.position, settled.dead_letter.unwrap().message.offset), (Offset(0), Offset(1)));
+        assert!(settled.cursor.skips(Offset(1)));
+        assert_eq!(answer_first(&[1, 2, 3], &[(1, Dlq)]).cursor.position, Offset(1));
+    }
+
+    #[test]
+    fn the_harsher_of_two_answers_counts() {
+        let settled = answer_first(&[1], &[(1, Completed), (1, Dlq), (1, Retry)]);
+        assert_eq!(settled.effects, [Effect::Overruled, Effect::DeadLettered, Effect::Applied]);
+    }
+
+    #[test]
+    fn a_repeated_id_is_taken_in_order() {
+        assert_eq!(answer_first(&[7, 8, 7], &[(7, Completed)]).cursor.position, Offset(1));
+        assert_eq!(answer_first(&[7, 8, 7], &[(8, Completed), (7, Completed), (7, Completed)]).completed, 3);
+    }
+
+    #[test]
+    fn the_delay_doubles_and_the_count_stays_with_its_message() {
+        let options = QueueOptions { retry_limit: 2, retry_delay: 100, ..QueueOptions::default() };
+        let once = answer(&Cursor::default(), &[1, 2], &[(1, Failed)], &options).cursor;
+        let twice = answer(&once, &[1, 2], &[(1, Failed)], &options).cursor;
+        assert_eq!((once.held_until(), twice.held_until()), (Some(Time(100_000)), Some(Time(200_000))));
+        assert!(answer(&twice, &[1, 2], &[(1, Failed)], &options).dead_letter.is_some());
+        assert!(answer(&twice, &[1, 2], &[(1, Completed), (2, Failed)], &options).dead_letter.is_none());
+    }
+
+    #[test]
+    fn after_an_expiry_acks_without_a_lease_are_refused_for_one_lease() {
+        let mut cursor = lease(&Cursor::default(), 2, 5);
+        assert_eq!(UnnamedAck::judge(&cursor, Offset(0)), UnnamedAck::Accepted);
+        cursor.redeliveries_mut().expired.add(Offset(3));
+        assert_eq!(UnnamedAck::judge(&cursor, Offset(3)), UnnamedAck::Accepted);
+
+        let UnnamedAck::Refused(Some(noted)) = UnnamedAck::judge(&cursor, Offset(0)) else { panic!() };
+        assert_eq!(UnnamedAck::judge(&noted, Offset(0)), UnnamedAck::Refused(None));
+        assert_eq!(UnnamedAck::judge(&lease(&noted, 4, 5), Offset(0)), UnnamedAck::Accepted);
+    }
+}

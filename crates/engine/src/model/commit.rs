@@ -1,0 +1,116 @@
+//! The one way in which messages and cursors are written. A push, a claim, an ack, a transaction and a replay each
+//! build a [`Commit`], and those that wait together are merged into one.
+
+use std::sync::Arc;
+
+use freshq_protocol::Time;
+
+use super::cursor::{Cursor, CursorKey};
+use super::dead_letter::NewDeadLetter;
+use super::frames::Frames;
+use super::ids::{DeadLetterId, Offset, StagedId, Version};
+use super::segment::Partition;
+
+#[derive(Clone, Debug, Default)]
+pub struct Commit {
+    pub atomicity: Atomicity,
+    pub appends: Vec<Append>,
+    pub cursor_updates: Vec<CursorUpdate>,
+    /// Dead letters to add. This field and the next two need [`Atomicity::Whole`].
+    pub dead_letters: Vec<NewDeadLetter>,
+    /// Dead letters to remove. Each must still exist.
+    pub replayed: Vec<DeadLetterId>,
+    /// Staged messages to remove. Each must still exist.
+    pub unstaged: Vec<StagedId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Atomicity {
+    /// Each append and each cursor update applies, or does not, by itself.
+    #[default]
+    EachPart,
+    /// Everything applies, or nothing does.
+    Whole,
+}
+
+impl Commit {
+    /// An empty commit that will apply whole or not at all.
+    pub fn whole() -> Self {
+        Self { atomicity: Atomicity::Whole, ..Self::default() }
+    }
+
+    /// How many rows it names.
+    pub fn rows(&self) -> usize {
+        self.appends.len()
+            + self.cursor_updates.len()
+            + self.dead_letters.len()
+            + self.replayed.len()
+            + self.unstaged.len()
+    }
+
+    /// The bytes of its messages.
+    pub fn bytes(&self) -> usize {
+        let appended: usize = self.appends.iter().map(|append| append.frames.as_bytes().len()).sum();
+        let dead: usize = self.dead_letters.iter().map(|letter| letter.frames.as_bytes().len()).sum();
+        appended + dead
+    }
+}
+
+/// Adds one segment to the end of a partition. It does not apply if the partition is gone, or if one of its ids
+/// may be there already.
+#[derive(Clone, Debug)]
+pub struct Append {
+    pub partition: Partition,
+    /// A version that the partition's head has had. It only helps the storage to find the head.
+    pub head_version: Version,
+    /// None of the ids occurs before this offset, and the storage checks from here on. None checks nothing.
+    pub checked_up_to: Option<Offset>,
+    pub frames: Arc<Frames>,
+}
+
+impl Append {
+    /// The storage checks this many ids at most. An append that leaves it more does not apply.
+    pub const MOST_UNCHECKED: usize = 10_000;
+}
+
+/// Replaces a cursor. It applies only if the stored one still has the version in `cursor`.
+#[derive(Clone, Debug)]
+pub struct CursorUpdate {
+    pub key: CursorKey,
+    pub condition: Condition,
+    pub cursor: Cursor,
+    pub progress: Progress,
+}
+
+/// What must be true of the stored cursor's hold. The storage's clock decides, whatever a broker believes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    None,
+    HoldIsLive,
+    HoldHasEnded,
+}
+
+/// What the engine notes once a cursor update has been applied. It is not stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub completed: usize,
+    /// Of the completed messages, those that had waited longer than the group's promise.
+    pub late: usize,
+    /// When the message at the new position was created, if that is known.
+    pub oldest: Option<Time>,
+}
+
+/// What the storage made of each append and each cursor update, in the order given.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    pub appends: Vec<Option<Appended>>,
+    pub cursor_updates: Vec<bool>,
+}
+
+/// A partition's head after an append.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub end: Offset,
+    pub version: Version,
+    pub created_at: Time,
+}

@@ -1,0 +1,200 @@
+//! Works out what each set of acks comes to. However many sets there are, it takes a few statements at most.
+
+use std::sync::Arc;
+
+use freshq_protocol::Time;
+
+use super::locate::{Sender, locate};
+use super::resends::forgive_resends;
+use super::set::{AckSet, Acked, Refusal};
+use crate::error::Result;
+use crate::group::Group;
+use crate::group::ordered::{
+    Condemned, Effect, OpenMessage, RetryRules, Settlement, UnnamedAck, count_late, match_answers, open_messages,
+    settle,
+};
+use crate::model::{Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, Progress, Queue, Span};
+use crate::session::Session;
+
+/// What a set comes to, if its change is applied.
+pub(crate) struct Decision {
+    /// One for each ack of the set.
+    pub(crate) results: Vec<Acked>,
+    pub(crate) change: Option<Change>,
+}
+
+pub(crate) struct Change {
+    pub(crate) update: CursorUpdate,
+    /// The lease that it is made under.
+    pub(crate) lease: LeaseId,
+    pub(crate) dead_letter: Option<Condemned>,
+}
+
+/// A set's cursor, as this broker knows it.
+struct Known {
+    key: CursorKey,
+    queue: Arc<Queue>,
+    group: Arc<GroupRecord>,
+    cursor: Cursor,
+    /// The messages under its lease, once they are at hand.
+    leased: Option<Arc<[OpenMessage]>>,
+}
+
+/// A refusal that rests on memory alone may be out of date. So its cursor is read, and then the set is decided again.
+pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_>]) -> Result<Vec<Decision>> {
+    let all: Vec<&AckSet<'_>> = sets.iter().collect();
+    let groups = locate(session, sender, &Vec::from_iter(sets.iter().map(|set| set.address))).await?;
+    let mut decisions = decide_from_memory(session, sender, &all, &groups).await?;
+
+    let doubted: Vec<usize> = (0..sets.len()).filter(|index| decisions[*index].refuses_any()).collect();
+    if !doubted.is_empty() {
+        let doubted_sets: Vec<&AckSet<'_>> = doubted.iter().map(|index| &sets[*index]).collect();
+        let needs_sync = doubted.iter().any(|index| groups[*index].is_none() || sets[*index].address.lease.is_none());
+        let again = Box::pin(decide_afresh(session, sender, &doubted_sets, needs_sync)).await?;
+        for (index, decision) in doubted.into_iter().zip(again) {
+            decisions[index] = decision;
+        }
+    }
+    Ok(decisions)
+}
+
+async fn decide_afresh(
+    session: &Session,
+    sender: &Sender,
+    sets: &[&AckSet<'_>],
+    needs_sync: bool,
+) -> Result<Vec<Decision>> {
+    if needs_sync {
+        session.sync().await?;
+    }
+    let groups = locate(session, sender, &Vec::from_iter(sets.iter().map(|set| set.address))).await?;
+    let key_of = |(set, group): (&&AckSet<'_>, &Option<Arc<Group>>)| {
+        Some(CursorKey { group: group.as_ref()?.id(), partition: set.address.partition })
+    };
+    session.positions.refresh(sets.iter().zip(&groups).filter_map(key_of).collect()).await?;
+    // The refresh has gone to a group's successor if it was replaced meanwhile.
+    let groups: Vec<_> = groups.into_iter().map(|group| session.catalog.group(group?.id())).collect();
+
+    let mut decisions = decide_from_memory(session, sender, sets, &groups).await?;
+    let mut results: Vec<&mut [Acked]> = decisions.iter_mut().map(|decision| &mut decision.results[..]).collect();
+    forgive_resends(session, sets, &groups, &mut results).await?;
+    Ok(decisions)
+}
+
+async fn decide_from_memory(
+    session: &Session,
+    sender: &Sender,
+    sets: &[&AckSet<'_>],
+    groups: &[Option<Arc<Group>>],
+) -> Result<Vec<Decision>> {
+    let now = session.now();
+    let mut cursors: Vec<Result<Known, Refusal>> =
+        sets.iter().zip(groups).map(|(set, group)| leased_cursor(sender, set, group.as_deref(), now)).collect();
+    let lacking: Vec<&mut Known> = cursors.iter_mut().flatten().filter(|known| known.leased.is_none()).collect();
+    if !lacking.is_empty() {
+        Box::pin(read_leased_messages(session, lacking)).await?;
+    }
+    let decide_one = |(set, known): (&&AckSet<'_>, Result<Known, Refusal>)| match known {
+        Ok(known) => known.decide(sender, set, now),
+        Err(refusal) => Decision::refuse(set, refusal),
+    };
+    Ok(sets.iter().zip(cursors).map(decide_one).collect())
+}
+
+/// The set's cursor, if it is under a live lease that the set may settle.
+fn leased_cursor(sender: &Sender, set: &AckSet<'_>, group: Option<&Group>, now: Time) -> Result<Known, Refusal> {
+    let partition = set.address.partition;
+    let known = group.and_then(|group| {
+        group.read(|state| {
+            let view = state.cursor(partition)?;
+            Some(Known {
+                key: CursorKey { group: group.id(), partition },
+                queue: state.queue().clone(),
+                group: state.record().clone(),
+                cursor: view.cursor,
+                leased: view.leased,
+            })
+        })
+    });
+    let known = known.ok_or(Refusal::NoCursor)?;
+    let lease = known.cursor.live_lease(now).ok_or(Refusal::LeaseLost)?;
+    if sender.names(set.address, lease) == Some(false) {
+        return Err(Refusal::LeaseLost);
+    }
+    Ok(known)
+}
+
+/// For leases that another broker gave, or that there was no room to remember.
+async fn read_leased_messages(session: &Session, cursors: Vec<&mut Known>) -> Result<()> {
+    let spans: Vec<Span> = cursors.iter().map(|known| known.leased_span()).collect();
+    let mut messages = vec![Vec::new(); spans.len()];
+    let collect = |index: usize, segments: &[_]| {
+        let Known { cursor, group, .. } = &*cursors[index];
+        messages[index].extend(open_messages(segments, spans[index], cursor, &group.name));
+    };
+    session.reader.read_all(&spans, collect).await?;
+    for (known, messages) in cursors.into_iter().zip(messages) {
+        known.leased = Some(messages.into());
+    }
+    Ok(())
+}
+
+impl Known {
+    fn leased_span(&self) -> Span {
+        Span { partition: self.key.partition, from: self.cursor.position, to: self.cursor.lease_end() }
+    }
+
+    fn decide(&self, sender: &Sender, set: &AckSet<'_>, now: Time) -> Decision {
+        let (Some(leased), Some(lease)) = (&self.leased, self.cursor.unfinished_lease()) else {
+            return Decision::refuse(set, Refusal::LeaseLost);
+        };
+        let open = &leased[leased.partition_point(|message| message.offset < self.cursor.position)..];
+        let matched = match_answers(open, &set.answers);
+        let Some(first_answered) = matched.iter().map(|one| one.message_index()).min() else {
+            return Decision::refuse(set, Refusal::NotInLease);
+        };
+        if sender.names(set.address, lease).is_none()
+            && let UnnamedAck::Refused(note) = UnnamedAck::judge(&self.cursor, open[first_answered].offset)
+        {
+            let change = note.map(|cursor| Change {
+                update: self.update(cursor, Progress::default()),
+                lease,
+                dead_letter: None,
+            });
+            return Decision { change, ..Decision::refuse(set, Refusal::LeaseNotNamed) };
+        }
+
+        let rules = RetryRules { options: &self.queue.options, jitter: fastrand::f64() };
+        let Settlement { cursor, completed, effects, dead_letter } =
+            settle(&self.cursor, open, set.answers.len(), &matched, &rules, now);
+        let lease_released = !matches!(cursor.hold, Hold::Leased { .. });
+        let result = |effect| match effect {
+            Effect::Applied => Acked::Applied { lease_released },
+            Effect::DeadLettered => Acked::DeadLettered,
+            Effect::Overruled => Acked::Overruled,
+            Effect::Unmatched => Acked::Refused(Refusal::NotInLease),
+        };
+        let at_cursor = open[completed..].iter().find(|message| message.offset == cursor.position);
+        let progress = Progress {
+            completed,
+            late: count_late(&open[..completed], &self.queue, &self.group, now),
+            oldest: at_cursor.map(|message| message.created_at),
+        };
+        let change = Change { update: self.update(cursor, progress), lease, dead_letter };
+        Decision { results: effects.into_iter().map(result).collect(), change: Some(change) }
+    }
+
+    fn update(&self, cursor: Cursor, progress: Progress) -> CursorUpdate {
+        CursorUpdate { key: self.key, condition: Condition::HoldIsLive, cursor, progress }
+    }
+}
+
+impl Decision {
+    fn refuse(set: &AckSet<'_>, refusal: Refusal) -> Self {
+        Self { results: vec![Acked::Refused(refusal); set.answers.len()], change: None }
+    }
+
+    fn refuses_any(&self) -> bool {
+        self.results.iter().any(|result| matches!(result, Acked::Refused(_)))
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds the group that each set of acks is for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshq_protocol::QUEUE_MODE;
+use uuid::Uuid;
+
+use super::set::Address;
+use crate::error::Result;
+use crate::group::Group;
+use crate::model::{IdSet, Lease, LeaseId, QueueId};
+use crate::session::Session;
+
+/// Who sends acks, and the leases that hold for those which name none of their own.
+pub(crate) struct Sender {
+    tenant: Uuid,
+    leases: Vec<Lease>,
+    lease_ids: IdSet<LeaseId>,
+}
+
+impl Sender {
+    pub(crate) fn new(tenant: Uuid, leases: &[Lease]) -> Self {
+        Self { tenant, leases: leases.to_vec(), lease_ids: leases.iter().map(|lease| lease.id).collect() }
+    }
+
+    /// Whether acks with this address claim to hold `lease`. None if they name no lease at all.
+    pub(super) fn names(&self, address: Address<'_>, lease: LeaseId) -> Option<bool> {
+        match address.lease {
+            Some(own) => Some(own.id == lease),
+            None => (!self.leases.is_empty()).then(|| self.lease_ids.contains(&lease)),
+        }
+    }
+}
+
+pub(super) async fn locate(
+    session: &Session,
+    sender: &Sender,
+    addresses: &[Address<'_>],
+) -> Result<Vec<Option<Arc<Group>>>> {
+    let mut groups: Vec<_> = addresses.iter().map(|address| group_of_lease(session, sender.tenant, *address)).collect();
+    let unlocated: Vec<usize> = (0..groups.len()).filter(|index| groups[*index].is_none()).collect();
+    if unlocated.is_empty() {
+        return Ok(groups);
+    }
+    let partitions = unlocated.iter().map(|index| addresses[*index].partition).collect();
+    let queues = Box::pin(session.queues_of_partitions(partitions)).await?;
+    let senders_groups: BTreeSet<Arc<str>> =
+        sender.leases.iter().filter_map(|lease| Some(session.catalog.group(lease.group)?.name().clone())).collect();
+    for index in unlocated {
+        let address = addresses[index];
+        let queue = queues.get(&address.partition).and_then(|queue| session.catalog.queue(*queue));
+        if let Some(queue) = queue.filter(|queue| queue.tenant == sender.tenant) {
+            groups[index] = group_on_queue(session, queue.id, address, sender, &senders_groups);
+        }
+    }
+    Ok(groups)
+}
+
+/// The usual case: the lease's own group has this partition in memory.
+fn group_of_lease(session: &Session, tenant: Uuid, address: Address<'_>) -> Option<Arc<Group>> {
+    let group = session.catalog.group(address.lease?.group)?;
+    let is_named_alike = address.group.is_none_or(|name| name == &**group.name());
+    let has_partition =
+        group.read(|state| state.queue().tenant == tenant && state.position(address.partition).is_some());
+    (is_named_alike && has_partition).then_some(group)
+}
+
+fn group_on_queue(
+    session: &Session,
+    queue: QueueId,
+    address: Address<'_>,
+    sender: &Sender,
+    senders_groups: &BTreeSet<Arc<str>>,
+) -> Option<Arc<Group>> {
+    let named = |name: &str| session.catalog.group_named(queue, name);
+    match (address.group, address.lease) {
+        (Some(name), _) => named(name),
+        (None, Some(lease)) => named(session.catalog.group(lease.group)?.name()),
+        (None, None) if sender.leases.is_empty() => named(QUEUE_MODE),
+        (None, None) => {
+            let is_held_by_sender = |group: &Arc<Group>| {
+                let lease = group.read(|state| state.cursor(address.partition)?.cursor.unfinished_lease());
+                lease.is_some_and(|lease| sender.lease_ids.contains(&lease))
+            };
+            senders_groups.iter().filter_map(|name| named(name)).max_by_key(is_held_by_sender)
+        }
+    }
+}

@@ -1,0 +1,100 @@
+use foldhash::HashMap;
+use freshq_protocol::AckStatus;
+
+use crate::group::ordered::Answer;
+use crate::model::{IdHash, Lease, PartitionId};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ack<'a> {
+    pub partition: PartitionId,
+    pub lease: Option<Lease>,
+    /// Without a name it is the lease's group, and without a lease too it is queue mode.
+    pub group: Option<&'a str>,
+    pub id: IdHash,
+    pub status: AckStatus,
+    /// For how long the partition rests before the message comes again.
+    pub delay_ms: Option<u32>,
+    /// Kept if the message becomes a dead letter.
+    pub error: Option<&'a str>,
+}
+
+/// What came of one ack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acked {
+    Applied {
+        lease_released: bool,
+    },
+    DeadLettered,
+    /// Another ack of the request ended the lease before this message, so it comes again.
+    Overruled,
+    /// The message was completed before, and nothing has changed.
+    AlreadyCompleted,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the group has no cursor on this partition")]
+    NoCursor,
+    #[error("the lease has expired, was released or is another's")]
+    LeaseLost,
+    #[error("the transactionId is not among the open messages of the lease")]
+    NotInLease,
+    #[error("the message was delivered again after a lease expired, so the ack must name its leaseId")]
+    LeaseNotNamed,
+    #[error("it was completed before")]
+    AlreadyCompleted,
+    #[error("an earlier message of its lease is not completed, so it comes again")]
+    Overruled,
+}
+
+/// How acks name their cursor.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Address<'a> {
+    pub(super) partition: PartitionId,
+    pub(super) lease: Option<Lease>,
+    pub(super) group: Option<&'a str>,
+}
+
+pub(crate) struct AckSet<'a> {
+    pub(super) address: Address<'a>,
+    /// Each ack's index in the request.
+    pub(super) indexes: Vec<usize>,
+    pub(super) answers: Vec<Answer>,
+}
+
+impl AckSet<'_> {
+    /// Puts the results of its acks at their indexes among those of the request.
+    pub(crate) fn scatter(&self, own: &[Acked], all: &mut [Acked]) {
+        for (index, result) in self.indexes.iter().zip(own) {
+            all[*index] = *result;
+        }
+    }
+}
+
+impl<'a> Ack<'a> {
+    fn address(&self) -> Address<'a> {
+        Address { partition: self.partition, lease: self.lease, group: self.group }
+    }
+}
+
+pub(crate) fn gather<'a>(acks: &[Ack<'a>]) -> Vec<AckSet<'a>> {
+    let mut sets: Vec<AckSet<'a>> = Vec::new();
+    let mut set_of = HashMap::default();
+    let mut first = 0;
+    for run in acks.chunk_by(|a, b| a.address() == b.address()) {
+        let address = run[0].address();
+        let index = *set_of.entry(address).or_insert(sets.len());
+        if index == sets.len() {
+            sets.push(AckSet { address, indexes: Vec::new(), answers: Vec::new() });
+        }
+        sets[index].indexes.extend(first..first + run.len());
+        sets[index].answers.extend(run.iter().map(|ack| Answer {
+            id: ack.id,
+            status: ack.status,
+            delay_ms: ack.delay_ms,
+        }));
+        first += run.len();
+    }
+    sets
+}

@@ -1,0 +1,132 @@
+//! Changes that people make. Each first catches up with the storage, and returns once this broker has read it back.
+
+use std::sync::Arc;
+
+use freshq_protocol::{Promise, Time};
+use uuid::Uuid;
+
+use super::register::{use_group, use_queue};
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::model::{GroupId, NewQueue, Queue};
+use crate::retry::until_unlocked;
+use crate::session::Session;
+use crate::storage::SeekTarget;
+
+/// A group on one queue, by their names.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupName<'a> {
+    pub tenant: Uuid,
+    pub queue: &'a str,
+    pub group: &'a str,
+}
+
+/// What goes when a group is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupDeletion {
+    /// It begins again at its start, and keeps its promise.
+    CursorsOnly,
+    Everything,
+}
+
+pub(crate) async fn configure(session: &Session, queue: &NewQueue<'_>) -> Result<Arc<Queue>> {
+    until_unlocked(|| session.context.storage().configure_queue(queue)).await?;
+    session.follower.publish().await?;
+    session.catalog.queue_named(queue.tenant, queue.name).ok_or(Error::Contended)
+}
+
+/// Says whether it existed.
+pub(crate) async fn delete_queue(session: &Session, tenant: Uuid, name: &str) -> Result<bool> {
+    session.sync().await?;
+    let Some(queue) = session.catalog.queue_named(tenant, name) else { return Ok(false) };
+    until_unlocked(|| session.context.storage().delete_queue(queue.id)).await?;
+    session.follower.publish().await?;
+    Ok(true)
+}
+
+/// Moves the group's cursor on one partition or on all. Returns how many moved.
+pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&str>, to: SeekTarget) -> Result<u64> {
+    session.sync().await?;
+    let storage = session.context.storage();
+    let queue = session.catalog.known_queue(name.tenant, name.queue)?;
+    let partition = storage.find_partition(queue.id, only).await?.ok_or_else(|| {
+        Error::NotFound(match only {
+            Some(partition) => format!("queue {:?} has no partition {partition:?}", queue.name),
+            None => format!("queue {:?} has no partitions", queue.name),
+        })
+    })?;
+    let group = use_group(session, queue.id, name.group).await?.id();
+    let moved = until_unlocked(|| storage.seek(group, only.map(|_| partition), to)).await?;
+    read_back(session, &[group]).await?;
+    Ok(moved)
+}
+
+/// Returns on how many queues the group's start was changed.
+pub(crate) async fn set_start(session: &Session, tenant: Uuid, group: &str, start: Time) -> Result<usize> {
+    session.sync().await?;
+    let groups = ids_of(&session.catalog.groups_named(tenant, group));
+    until_unlocked(|| session.context.storage().set_start(&groups, start)).await?;
+    read_back(session, &groups).await?;
+    Ok(groups.len())
+}
+
+/// Deletes a group from one queue or from all. Returns how many cursors were removed.
+pub(crate) async fn delete_group(
+    session: &Session,
+    tenant: Uuid,
+    group: &str,
+    only_queue: Option<&str>,
+    deletion: GroupDeletion,
+) -> Result<u64> {
+    session.sync().await?;
+    let storage = session.context.storage();
+    let groups = match only_queue {
+        Some(queue) => Vec::from_iter(find_group(session, GroupName { tenant, queue, group })),
+        None => session.catalog.groups_named(tenant, group),
+    };
+    let groups = ids_of(&groups);
+    let removed = match deletion {
+        GroupDeletion::CursorsOnly => until_unlocked(|| storage.reset_groups(&groups)).await?,
+        GroupDeletion::Everything => until_unlocked(|| storage.delete_groups(&groups)).await?,
+    };
+    if deletion == GroupDeletion::Everything && only_queue.is_none() {
+        storage.forget_discoveries(tenant, group).await?;
+    }
+    session.follower.publish().await?;
+    Ok(removed)
+}
+
+/// The queue and the group need not exist yet. They are created, so that the backlog is measured from now on.
+pub(crate) async fn set_promise(session: &Session, name: GroupName<'_>, promise: Promise) -> Result<GroupId> {
+    session.sync().await?;
+    let queue = use_queue(session, name.tenant, name.queue).await?;
+    let group = use_group(session, queue.id, name.group).await?.id();
+    until_unlocked(|| session.context.storage().set_promise(group, Some(promise))).await?;
+    session.follower.publish().await?;
+    Ok(group)
+}
+
+/// Says whether there was one.
+pub(crate) async fn delete_promise(session: &Session, name: GroupName<'_>) -> Result<bool> {
+    session.sync().await?;
+    let Some(group) = find_group(session, name).filter(|group| group.record().promise.is_some()) else {
+        return Ok(false);
+    };
+    until_unlocked(|| session.context.storage().set_promise(group.id(), None)).await?;
+    session.follower.publish().await?;
+    Ok(true)
+}
+
+fn find_group(session: &Session, name: GroupName<'_>) -> Option<Arc<Group>> {
+    session.catalog.find_group(name.tenant, name.queue, name.group)
+}
+
+fn ids_of(groups: &[Arc<Group>]) -> Vec<GroupId> {
+    groups.iter().map(|group| group.id()).collect()
+}
+
+/// Returns once this broker knows the new backlog of groups whose cursors have moved.
+async fn read_back(session: &Session, groups: &[GroupId]) -> Result<()> {
+    session.follower.publish().await?;
+    session.scanned(&Vec::from_iter(groups.iter().filter_map(|id| session.catalog.group(*id)))).await
+}

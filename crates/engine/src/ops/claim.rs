@@ -1,0 +1,293 @@
+//! Turns reservations into a delivery: it reads their messages, and then writes their cursors.
+
+use std::sync::Arc;
+
+use freshq_protocol::Time;
+use tokio::sync::oneshot;
+
+use crate::commit::Outcome;
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::group::ordered::{ClaimPlan, Claimed, OpenMessage, Reservation, Terms};
+use crate::memory::{Room, SMALL_BYTES};
+use crate::model::{
+    Commit, Condition, Cursor, CursorKey, CursorUpdate, Frame, Lease, LeaseId, Offset, PartitionId, Progress, Queue,
+    Segment,
+};
+use crate::session::Session;
+use crate::storage::{ReadEnd, SpanRead, StorageError};
+
+/// A statement failed, or the storage's clock did not agree that a lease or a delay had ended.
+const PAUSE_AFTER_REFUSAL_SECONDS: f64 = 0.005;
+const PAUSE_WHILE_LOCKED_SECONDS: f64 = 0.1;
+const PAUSE_AFTER_DAMAGE_SECONDS: f64 = 5.0;
+
+/// What a pop got.
+pub struct Delivery {
+    /// None with `autoAck`.
+    pub lease: Option<Lease>,
+    /// Never empty.
+    pub runs: Vec<Run>,
+    /// The memory of its messages. A front keeps this until it has sent its reply.
+    pub room: Room,
+}
+
+/// A delivery's messages from one partition.
+pub struct Run {
+    pub queue: Arc<Queue>,
+    pub partition_name: Arc<str>,
+    key: CursorKey,
+    /// As it was before the claim, but without its hold.
+    freed_cursor: Cursor,
+    messages: Arc<[OpenMessage]>,
+    segments: Vec<Segment>,
+}
+
+pub struct Delivered<'a> {
+    pub offset: Offset,
+    pub created_at: Time,
+    /// How often the group has been given this message, from 1.
+    pub attempt: u32,
+    pub frame: Frame<'a>,
+}
+
+impl Run {
+    pub fn partition(&self) -> PartitionId {
+        self.key.partition
+    }
+
+    /// The bytes of its messages, as they are stored.
+    pub fn bytes(&self) -> usize {
+        self.messages.iter().map(|message| message.bytes as usize).sum()
+    }
+
+    pub fn messages(&self) -> impl ExactSizeIterator<Item = Delivered<'_>> {
+        let mut segments = &self.segments[..];
+        self.messages.iter().map(move |message| {
+            while !segments[0].holds(message.offset) {
+                segments = &segments[1..];
+            }
+            Delivered {
+                offset: message.offset,
+                created_at: message.created_at,
+                attempt: 1 + self.freed_cursor.times_returned(message.offset),
+                frame: segments[0].frame(message.offset),
+            }
+        })
+    }
+
+    /// Puts the cursor back, if nobody has touched it since the claim.
+    fn undo(&self) -> CursorUpdate {
+        CursorUpdate {
+            key: self.key,
+            condition: Condition::None,
+            cursor: Cursor { version: self.freed_cursor.version.next(), ..self.freed_cursor.clone() },
+            progress: Progress { oldest: Some(self.messages[0].created_at), ..Progress::default() },
+        }
+    }
+}
+
+/// A reservation, and how it will be released.
+pub(super) struct Slot {
+    group: Arc<Group>,
+    reservation: Reservation,
+    ending: Claimed,
+}
+
+impl Slot {
+    pub(super) fn new(group: &Arc<Group>, reservation: Reservation, now: Time) -> Self {
+        // This stands if the claim fails half-way.
+        let ending = Claimed::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS));
+        Self { group: group.clone(), reservation, ending }
+    }
+
+    fn end_with(&mut self, outcome: Outcome<()>, now: Time) {
+        self.ending = match outcome {
+            Outcome::Locked => Claimed::PausedUntil(now.plus(PAUSE_WHILE_LOCKED_SECONDS)),
+            Outcome::Stale if !self.has_cursor_changed() => Claimed::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)),
+            Outcome::Stale | Outcome::Applied(()) => Claimed::Free,
+        };
+    }
+
+    fn has_cursor_changed(&self) -> bool {
+        let known = self.group.read(|state| state.cursor(self.reservation.key.partition));
+        known.is_none_or(|known| known.cursor != self.reservation.cursor)
+    }
+}
+
+pub(super) struct Claim {
+    pub(super) slots: Vec<Slot>,
+    pub(super) terms: Terms,
+    /// Whether its lease counts as a worker.
+    pub(super) is_worker: bool,
+}
+
+/// What is to be done for the slots, each by its index.
+#[derive(Default)]
+struct Plans {
+    deliveries: Vec<(usize, Run)>,
+    skips: Vec<(usize, CursorUpdate)>,
+    dead_letters: Vec<(usize, Commit)>,
+    /// Retention has deleted all that was reserved on these.
+    emptied: Vec<usize>,
+    /// Why a partition gave nothing. The pop fails with this if no other partition gives anything.
+    failure: Option<Error>,
+}
+
+impl Claim {
+    /// Gives none if every partition turned out to have nothing for this pop. The claim is a task of its own, so it
+    /// ends properly even if this future is dropped, and then hands back what it took.
+    pub(super) async fn run(self, session: &Arc<Session>) -> Result<Option<Delivery>> {
+        let (reply_to, reply) = oneshot::channel();
+        let task_session = session.clone();
+        session.context.spawn(async move {
+            let session = task_session;
+            if let Err(Ok(Some(unwanted))) = reply_to.send(self.claim_and_release(&session).await) {
+                // If this fails, the lease runs out instead.
+                let _ = session.committer.update_cursors(unwanted.runs.iter().map(Run::undo).collect()).await;
+            }
+        });
+        reply.await.unwrap_or(Err(Error::Unavailable))
+    }
+
+    async fn claim_and_release(mut self, session: &Session) -> Result<Option<Delivery>> {
+        let outcome = self.claim(session).await;
+        let now = session.now();
+        for Slot { group, reservation, ending } in self.slots {
+            group.change(now, |state| state.release(reservation.key.partition, ending, now));
+        }
+        outcome
+    }
+
+    async fn claim(&mut self, session: &Session) -> Result<Option<Delivery>> {
+        let spans: Vec<_> = self.slots.iter().map(|slot| slot.reservation.span()).collect();
+        let read = session.reader.read(&spans).await?;
+        let mut plans = Plans::default();
+        for (index, read) in read.spans.into_iter().enumerate() {
+            self.plan(session, index, read, &mut plans);
+        }
+
+        let lease = self.new_lease(&plans.deliveries);
+        let runs = self.write_cursors(session, lease, plans.deliveries, plans.skips).await?;
+        // The runs are committed, so from here on nothing may make the pop fail.
+        for (index, commit) in plans.dead_letters {
+            let outcome = Box::pin(self.write_dead_letter(session, index, commit)).await;
+            plans.failure = outcome.err().or(plans.failure);
+        }
+        if !plans.emptied.is_empty() {
+            let outcome = Box::pin(self.reread(session, &plans.emptied)).await;
+            plans.failure = outcome.err().or(plans.failure);
+        }
+
+        if runs.is_empty() {
+            return plans.failure.map_or(Ok(None), Err);
+        }
+        let lease = matches!(self.terms, Terms::Lease { .. }).then_some(lease);
+        Ok(Some(Delivery { lease, runs, room: read.room }))
+    }
+
+    fn plan(&mut self, session: &Session, index: usize, read: SpanRead, plans: &mut Plans) {
+        let now = session.now();
+        let Slot { reservation, ending, .. } = &mut self.slots[index];
+        if read.segments.is_empty() {
+            match read.end {
+                ReadEnd::Complete => plans.emptied.push(index),
+                ReadEnd::Damaged(damage) => {
+                    session.context.stats().complain("a partition is blocked", &damage);
+                    *ending = Claimed::PausedUntil(now.plus(PAUSE_AFTER_DAMAGE_SECONDS));
+                    plans.failure = Some(StorageError::from(damage).into());
+                }
+                ReadEnd::NoRoomFor(bytes) if bytes > SMALL_BYTES => *ending = Claimed::NeedsOwnReply,
+                // It was this partition's turn, and others took the room because they were cached.
+                ReadEnd::NoRoomFor(_) | ReadEnd::NotReached if index == 0 => *ending = Claimed::NeedsOwnReply,
+                ReadEnd::NoRoomFor(_) | ReadEnd::NotReached => *ending = Claimed::Free,
+            }
+            return;
+        }
+        match reservation.plan(&read.segments, now) {
+            ClaimPlan::Deliver(messages) => {
+                let run = Run {
+                    queue: reservation.queue.clone(),
+                    partition_name: reservation.partition_name.clone(),
+                    key: reservation.key,
+                    freed_cursor: reservation.freed_cursor(),
+                    messages,
+                    segments: read.segments,
+                };
+                plans.deliveries.push((index, run));
+            }
+            ClaimPlan::Skip(update) => plans.skips.push((index, update)),
+            ClaimPlan::DeadLetter(update, letter) => {
+                let commit = Commit { cursor_updates: vec![update], dead_letters: vec![letter], ..Commit::whole() };
+                plans.dead_letters.push((index, commit));
+            }
+            ClaimPlan::WaitUntil(time) => *ending = Claimed::PausedUntil(time),
+        }
+    }
+
+    fn new_lease(&self, deliveries: &[(usize, Run)]) -> Lease {
+        let is_for_one_message = matches!(deliveries, [(_, run)] if run.messages.len() == 1);
+        let first = deliveries.first().map_or(0, |(index, _)| *index);
+        Lease { id: LeaseId::random(is_for_one_message), group: self.slots[first].group.id() }
+    }
+
+    /// Returns the runs whose cursors were written.
+    async fn write_cursors(
+        &mut self,
+        session: &Session,
+        lease: Lease,
+        deliveries: Vec<(usize, Run)>,
+        skips: Vec<(usize, CursorUpdate)>,
+    ) -> Result<Vec<Run>> {
+        let now = session.now();
+        let mut updates = Vec::with_capacity(deliveries.len() + skips.len());
+        for (index, run) in &deliveries {
+            updates.push(self.slots[*index].reservation.deliver(&run.messages, lease.id, self.terms, now));
+        }
+        updates.extend(skips.iter().map(|(_, update)| update.clone()));
+        let outcomes = session.committer.update_cursors(updates).await?;
+        let (delivery_outcomes, skip_outcomes) = outcomes.split_at(deliveries.len());
+
+        let now = session.now();
+        for ((index, _), outcome) in skips.iter().zip(skip_outcomes) {
+            self.slots[*index].end_with(*outcome, now);
+        }
+        let mut runs = Vec::with_capacity(deliveries.len());
+        for ((index, run), outcome) in deliveries.into_iter().zip(delivery_outcomes) {
+            let slot = &mut self.slots[index];
+            slot.end_with(*outcome, now);
+            if !outcome.is_applied() {
+                continue;
+            }
+            if let Terms::Lease { .. } = self.terms {
+                let messages = session.lease_cache.remember(lease.id, &run.messages);
+                slot.ending = Claimed::Leased { lease: lease.id, messages, is_worker: self.is_worker };
+            }
+            runs.push(run);
+        }
+        Ok(runs)
+    }
+
+    async fn write_dead_letter(&mut self, session: &Session, index: usize, commit: Commit) -> Result<()> {
+        let slot = &mut self.slots[index];
+        let outcome = match session.committer.commit(commit).await {
+            Ok(_) => Outcome::Applied(()),
+            Err(Error::Storage(StorageError::Locked)) => Outcome::Locked,
+            Err(Error::Storage(StorageError::Conflict)) => {
+                session.positions.refresh(vec![slot.reservation.key]).await?;
+                Outcome::Stale
+            }
+            Err(error) => return Err(error),
+        };
+        slot.end_with(outcome, session.now());
+        Ok(())
+    }
+
+    async fn reread(&mut self, session: &Session, indexes: &[usize]) -> Result<()> {
+        session.positions.refresh(indexes.iter().map(|index| self.slots[*index].reservation.key).collect()).await?;
+        for index in indexes {
+            self.slots[*index].end_with(Outcome::Stale, session.now());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! What can be asked of the engine. Each operation is a short async function: it reads what it needs, decides with
+//! the pure code in `group` and `append`, and commits. If what it read has changed by then, it starts again.
+
+pub(crate) mod ack;
+pub(crate) mod admin;
+mod claim;
+mod drafts;
+pub(crate) mod extend;
+mod overdue;
+pub(crate) mod pop;
+pub(crate) mod push;
+mod register;
+pub(crate) mod replay;
+pub(crate) mod retention;
+pub(crate) mod staged;
+mod subscribe;
+pub(crate) mod transaction;
+
+pub use claim::{Delivered, Delivery, Run};
+pub use subscribe::Source;

@@ -1,0 +1,191 @@
+//! A pop reserves what is ready and claims it. If nothing is, it parks until something may be.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::{OptionFuture, select_all};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
+
+use super::claim::{Claim, Delivery, Slot};
+use super::subscribe::{Source, Subscriber};
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::group::ordered::{Terms, Wanted};
+use crate::model::Subscription;
+use crate::retry::GIVE_UP_AFTER;
+use crate::session::Session;
+
+/// An empty reply rests on a look at the journal that is no older than this.
+const EMPTY_IS_TRUE_FOR: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pop<'a> {
+    pub tenant: Uuid,
+    pub source: Source<'a>,
+    pub group: &'a str,
+    /// It counts only at the group's first pop.
+    pub subscription: Subscription,
+    pub wanted: Wanted,
+    pub terms: Terms,
+    pub wait: Duration,
+    /// A consumer that sends no heartbeats is counted as a worker by its pops.
+    pub counts_as_worker: bool,
+}
+
+pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant) -> Result<Option<Delivery>> {
+    let resources = &session.context.resources;
+    let mut subscriber = Subscriber::new(pop.tenant, pop.source, pop.group, pop.subscription);
+    let selector_bell = match pop.source {
+        Source::Discovery(selector) => Some(session.catalog.selector_bell(pop.tenant, selector)),
+        Source::Queue(_) | Source::Partition { .. } => None,
+    };
+    let mut has_checked_journal = false;
+    let mut parking_place = None;
+    let mut parked = None;
+    loop {
+        session.context.check_not_ended()?;
+        // This is made before the queues are looked up, so that none can be created unnoticed in between.
+        let queues_changed = OptionFuture::from(selector_bell.as_ref().map(|bell| bell.notified()));
+        let groups = subscriber.groups(session).await?;
+        linger(session, pop, &groups, deadline).await;
+
+        let slots = reserve(session, pop, &groups);
+        drop(parked.take());
+        if !slots.is_empty() {
+            let claim = Claim { slots, terms: pop.terms, is_worker: pop.counts_as_worker };
+            match claim.run(session).await? {
+                Some(delivery) => return Ok(Some(delivery)),
+                None if Instant::now() > deadline + GIVE_UP_AFTER => return Err(Error::Contended),
+                None => continue,
+            }
+        }
+
+        if resources.stopping.is_cancelled() {
+            return Ok(None);
+        }
+        let is_last_look = Instant::now() >= deadline;
+        if !std::mem::replace(&mut has_checked_journal, true) && may_have_missed_something(session, is_last_look) {
+            session.sync().await?;
+            continue;
+        }
+        if is_last_look {
+            if groups.iter().all(|group| group.is_scanned() && !group.is_closed()) {
+                return Ok(None);
+            }
+            Box::pin(session.scanned(&groups)).await?;
+            continue;
+        }
+
+        if parking_place.is_none() {
+            let place = resources.parking.try_acquire();
+            parking_place = Some(place.map_err(|_| Error::Overloaded("too many pops are waiting"))?);
+            resources.pop_parked.notify_one();
+        }
+        let parked = parked.insert(Parked::new(session, pop, groups));
+        tokio::select! {
+            biased;
+            () = parked.woken() => {}
+            Some(()) = queues_changed => {}
+            () = sleep_until(deadline) => {}
+            () = resources.stopping.cancelled() => {}
+        }
+    }
+}
+
+fn may_have_missed_something(session: &Session, is_last_look: bool) -> bool {
+    // A client may have just pushed through another broker, and expects to get that message here.
+    let needs_the_latest = is_last_look && session.context.resources.has_peers.load(Relaxed);
+    needs_the_latest || !session.follower.is_fresher_than(EMPTY_IS_TRUE_FOR)
+}
+
+fn reserve(session: &Session, pop: &Pop<'_>, groups: &[Arc<Group>]) -> Vec<Slot> {
+    let now = session.now();
+    let mut wanted = pop.wanted;
+    let mut slots = Vec::new();
+    for group in groups {
+        session.scans.hurry(group);
+        let reservations = group.change(now, |state| {
+            if pop.counts_as_worker {
+                state.count_pop();
+            }
+            state.reserve(pop.source.partition(), &mut wanted, now)
+        });
+        slots.extend(reservations.into_iter().map(|reservation| Slot::new(group, reservation, now)));
+    }
+    slots
+}
+
+/// With `minPopWaitTime`, waits a little for a batch that has begun to fill.
+async fn linger(session: &Session, pop: &Pop<'_>, groups: &[Arc<Group>], deadline: Instant) {
+    let (Source::Queue(_), [group]) = (pop.source, groups) else { return };
+    let patience = Duration::from_millis(group.read(|state| state.queue().options.min_pop_wait_time).into());
+    if patience.is_zero() {
+        return;
+    }
+    let until = deadline.min(Instant::now() + patience);
+    let look_every = (patience / 20).clamp(Duration::from_millis(5), Duration::from_millis(100));
+    let is_filling = || (1..pop.wanted.messages() as u64).contains(&group.read(|state| state.waiting()));
+    let may_wait = || !session.context.resources.stopping.is_cancelled() && !group.is_closed();
+    while Instant::now() < until && is_filling() && may_wait() {
+        sleep(look_every).await;
+    }
+}
+
+/// A pop that waits for its groups. It holds no connection to the storage.
+struct Parked<'a> {
+    session: &'a Session,
+    pop: &'a Pop<'a>,
+    groups: Vec<Arc<Group>>,
+    bells: Vec<Arc<Notify>>,
+}
+
+impl<'a> Parked<'a> {
+    fn new(session: &'a Session, pop: &'a Pop<'a>, groups: Vec<Arc<Group>>) -> Self {
+        let now = session.now();
+        let bells = groups.iter().map(|group| group.bell(pop.source.partition())).collect();
+        for group in &groups {
+            group.change(now, |state| {
+                if pop.counts_as_worker {
+                    state.count_parked(now);
+                }
+                // A partition's bell exists only from now on, and it may have become ready a moment ago.
+                state.pass_on_wakeup(pop.source.partition());
+            });
+        }
+        Self { session, pop, groups, bells }
+    }
+
+    /// Returns when a group may have something for it, or has been closed.
+    async fn woken(&self) {
+        let woken_by = async |index: usize| {
+            tokio::select! {
+                biased;
+                () = self.bells[index].notified() => {}
+                () = self.groups[index].closed() => {}
+            }
+        };
+        match self.groups.len() {
+            0 => self.session.context.ended.cancelled().await,
+            1 => woken_by(0).await,
+            count => _ = select_all((0..count).map(|index| Box::pin(woken_by(index)))).await,
+        }
+    }
+}
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        let now = self.session.now();
+        for group in &self.groups {
+            group.change(now, |state| {
+                if self.pop.counts_as_worker {
+                    state.count_unparked(now);
+                }
+                // This pop may have been woken for work that it has not taken.
+                state.pass_on_wakeup(self.pop.source.partition());
+            });
+        }
+    }
+}

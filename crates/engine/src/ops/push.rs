@@ -1,0 +1,45 @@
+use super::drafts::{draft, note_places};
+use crate::append::{Duplicates, Message, Part, Placed, sort_by_partition};
+use crate::error::Result;
+use crate::model::Commit;
+use crate::retry::Retries;
+use crate::session::Session;
+
+/// Each partition takes all of its share or none. A share that has been committed is never sent again.
+pub(crate) async fn push(session: &Session, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
+    let mut pending = sort_by_partition(messages)?;
+    let part_count = pending.len();
+    let mut placed = vec![Placed::default(); messages.len()];
+    let outcome = push_until_done(session, &mut pending, &mut placed).await;
+    outcome.map_err(|error| error.after_commit(pending.len() < part_count))?;
+    Ok(placed)
+}
+
+async fn push_until_done(session: &Session, pending: &mut Vec<Part<'_>>, placed: &mut [Placed]) -> Result<()> {
+    let mut retries = Retries::default();
+    loop {
+        match try_push(session, pending, placed, &retries).await {
+            Ok(()) if pending.is_empty() => return Ok(()),
+            Err(error) if !error.is_contention() => return Err(error),
+            _ => retries.next().await?,
+        }
+    }
+}
+
+/// Leaves in `pending` the parts that were not stored.
+async fn try_push(
+    session: &Session,
+    pending: &mut Vec<Part<'_>>,
+    placed: &mut [Placed],
+    retries: &Retries,
+) -> Result<()> {
+    let drafts = draft(session, pending, Duplicates::Drop, retries).await?;
+    let appends = drafts.iter().flatten().filter_map(|draft| draft.append.clone()).collect();
+    let mut outcomes = session.committer.commit(Commit { appends, ..Commit::default() }).await?.appends.into_iter();
+    let mut drafts = drafts.iter();
+    pending.retain(|part| match drafts.next() {
+        Some(Some(draft)) => !note_places(part, draft, &mut outcomes, placed),
+        _ => true,
+    });
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Messages that an application wrote straight to the storage wait there until a broker, any broker, appends them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use super::drafts::WholeDraft;
+use crate::append::{Duplicates, Message, sort_by_partition};
+use crate::error::{Error, Result};
+use crate::follow::NewlyStaged;
+use crate::model::{Commit, Frame, StagedId};
+use crate::retry::Retries;
+use crate::session::Session;
+use crate::storage::{StagedMessage, StorageError};
+
+/// Before another pass, after one that met a lock or an error.
+const PAUSE: Duration = Duration::from_millis(200);
+
+pub(crate) async fn drain_staged(session: &Session) {
+    let mut retries = Retries::default();
+    loop {
+        let mut pass = Pass::new(session.follower.next_staged().await);
+        let outcome = pass.run(session, &retries).await;
+        let Some(first_left) = pass.first_left.or(outcome.is_err().then_some(pass.staged.first)) else {
+            retries = Retries::default();
+            continue;
+        };
+        session.follower.put_back_staged(first_left);
+        // Staged messages are never given up on.
+        if retries.next().await.is_err() {
+            sleep(PAUSE).await;
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct QueueName {
+    tenant: Uuid,
+    name: String,
+}
+
+/// One walk over the staged messages. Each queue has commits of its own. One whose commit fails is passed over for
+/// the rest of the walk, which keeps its order and holds up no other.
+struct Pass {
+    staged: NewlyStaged,
+    passed_over: BTreeSet<QueueName>,
+    first_left: Option<StagedId>,
+}
+
+impl Pass {
+    fn new(staged: NewlyStaged) -> Self {
+        Self { staged, passed_over: BTreeSet::new(), first_left: None }
+    }
+
+    async fn run(&mut self, session: &Session, retries: &Retries) -> Result<()> {
+        loop {
+            let page = session.context.storage().staged(self.staged.first, &self.staged.snapshot).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            let mut by_queue = BTreeMap::<QueueName, Vec<&StagedMessage>>::new();
+            for staged in &page {
+                by_queue
+                    .entry(QueueName { tenant: staged.tenant, name: staged.queue.clone() })
+                    .or_default()
+                    .push(staged);
+            }
+            by_queue.retain(|queue, _| !self.passed_over.contains(queue));
+
+            let appends: Vec<_> = by_queue.values().map(|staged| append_and_remove(session, staged, retries)).collect();
+            let outcomes = join_all(appends).await;
+            for ((queue, staged), outcome) in by_queue.into_iter().zip(outcomes) {
+                let Err(error) = outcome else { continue };
+                // A conflict only means that another broker was quicker.
+                if !matches!(error, Error::Storage(StorageError::Conflict)) {
+                    session.context.stats().complain("cannot append staged messages", &error);
+                }
+                self.first_left = Some(self.first_left.map_or(staged[0].id, |first| first.min(staged[0].id)));
+                self.passed_over.insert(queue);
+            }
+            self.staged.first = StagedId(last.id.0 + 1);
+        }
+    }
+}
+
+async fn append_and_remove(session: &Session, staged: &[&StagedMessage], retries: &Retries) -> Result<()> {
+    let messages: Vec<Message<'_>> = staged.iter().map(|staged| message_of(staged)).collect();
+    let parts = sort_by_partition(&messages)?;
+    let removal = Commit { unstaged: staged.iter().map(|staged| staged.id).collect(), ..Commit::whole() };
+    WholeDraft::new(session, &parts, Duplicates::Drop, retries).await?.commit(session, removal).await.map(drop)
+}
+
+fn message_of(staged: &StagedMessage) -> Message<'_> {
+    let transaction_id = staged.transaction_id.as_bytes();
+    let frame = Frame { transaction_id, payload: staged.payload.as_bytes(), ..Frame::default() };
+    Message { tenant: staged.tenant, queue: &staged.queue, partition: &staged.partition, frame }
+}

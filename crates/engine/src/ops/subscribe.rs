@@ -1,0 +1,93 @@
+//! Finds the groups that a pop reads from, and registers them at their first pop.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use freshq_protocol::QUEUE_MODE;
+use uuid::Uuid;
+
+use super::register::{subscribe_groups, subscribed_group, use_queue};
+use crate::error::Result;
+use crate::group::Group;
+use crate::model::{QueueId, Selector, Subscription};
+use crate::retry::Retries;
+use crate::session::Session;
+
+/// Where a pop takes messages from.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    Queue(&'a str),
+    Partition {
+        queue: &'a str,
+        partition: &'a str,
+    },
+    /// All queues that match.
+    Discovery(Selector<'a>),
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn partition(self) -> Option<&'a str> {
+        match self {
+            Self::Partition { partition, .. } => Some(partition),
+            Self::Queue(_) | Self::Discovery(_) => None,
+        }
+    }
+}
+
+pub(super) struct Subscriber<'a> {
+    tenant: Uuid,
+    source: Source<'a>,
+    group: &'a str,
+    subscription: Subscription,
+    /// Whether `subscription` is the one that the storage keeps for this discovery.
+    is_discovery_stored: bool,
+}
+
+impl<'a> Subscriber<'a> {
+    pub(super) fn new(tenant: Uuid, source: Source<'a>, group: &'a str, subscription: Subscription) -> Self {
+        let subscription = if group == QUEUE_MODE { Subscription::All } else { subscription };
+        Self { tenant, source, group, subscription, is_discovery_stored: false }
+    }
+
+    /// The pop's group on each of its queues, in the order in which they are served.
+    pub(super) async fn groups(&mut self, session: &Session) -> Result<Vec<Arc<Group>>> {
+        match self.source {
+            Source::Queue(queue) | Source::Partition { queue, .. } => Ok(vec![self.group_on(session, queue).await?]),
+            Source::Discovery(selector) => Box::pin(self.discover(session, selector)).await,
+        }
+    }
+
+    async fn group_on(&self, session: &Session, queue: &str) -> Result<Arc<Group>> {
+        let mut retries = Retries::default();
+        loop {
+            let queue = use_queue(session, self.tenant, queue).await?;
+            if let Some(group) = subscribed_group(session, queue.id, self.group) {
+                return Ok(group);
+            }
+            retries.next().await?;
+            Box::pin(subscribe_groups(session, &[queue.id], self.group, self.subscription)).await?;
+        }
+    }
+
+    /// Higher priorities go first, and equal ones in a new order each time, so that none starves.
+    async fn discover(&mut self, session: &Session, selector: Selector<'_>) -> Result<Vec<Arc<Group>>> {
+        let mut queues = session.catalog.select(self.tenant, selector);
+        fastrand::shuffle(&mut queues);
+        queues.sort_by_key(|queue| Reverse(queue.options.priority));
+
+        let group_on = |queue: QueueId| subscribed_group(session, queue, self.group);
+        let mut unsubscribed: Vec<_> =
+            queues.iter().map(|queue| queue.id).filter(|id| group_on(*id).is_none()).collect();
+        if (queues.is_empty() || !unsubscribed.is_empty()) && !self.is_discovery_stored {
+            // The group's first pop fixes its start on queues that are created later, too.
+            let storage = session.context.storage();
+            self.subscription = storage.ensure_discovery(self.tenant, self.group, selector, self.subscription).await?;
+            self.is_discovery_stored = true;
+        }
+        if !unsubscribed.is_empty() {
+            unsubscribed.sort_unstable();
+            subscribe_groups(session, &unsubscribed, self.group, self.subscription).await?;
+        }
+        Ok(queues.iter().filter_map(|queue| subscribed_group(session, queue.id, self.group)).collect())
+    }
+}

@@ -1,0 +1,55 @@
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::error::{Error, Result};
+use crate::storage::{StorageError, StorageResult};
+
+/// A lost race is usually won at the next try, so the first retries do not pause.
+const RETRIES_WITHOUT_PAUSE: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+
+/// Paces the retries of a write that lost a race or met a lock. While it pauses, it holds no connection.
+#[derive(Default)]
+pub(crate) struct Retries {
+    count: u32,
+    first_at: Option<Instant>,
+}
+
+impl Retries {
+    pub(crate) fn is_retrying(&self) -> bool {
+        self.count > 0
+    }
+
+    /// Returns when it is time for the next try, or fails if there have been enough.
+    pub(crate) async fn next(&mut self) -> Result<()> {
+        let first_at = *self.first_at.get_or_insert_with(Instant::now);
+        self.count += 1;
+        if self.count <= RETRIES_WITHOUT_PAUSE {
+            return Ok(());
+        }
+        if first_at.elapsed() > GIVE_UP_AFTER {
+            return Err(Error::Contended);
+        }
+        let doublings = (self.count - RETRIES_WITHOUT_PAUSE).min(16);
+        let longest = Duration::from_millis(1 << doublings).min(LONGEST_PAUSE);
+        // Writers that collided would collide again if they paused alike.
+        sleep(longest.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        Ok(())
+    }
+}
+
+/// Repeats a call for as long as it meets a lock, within the usual bound.
+pub(crate) async fn until_unlocked<T, F>(call: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = StorageResult<T>>,
+{
+    let mut retries = Retries::default();
+    loop {
+        match call().await {
+            Err(StorageError::Locked) => retries.next().await?,
+            result => return Ok(result?),
+        }
+    }
+}

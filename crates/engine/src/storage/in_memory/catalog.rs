@@ -1,0 +1,141 @@
+//! Queues and groups.
+
+use freshq_protocol::{State, Time};
+
+use super::tables::{Entry, Tables};
+use crate::model::{
+    Cursor, CursorKey, GroupId, GroupRecord, NewQueue, PartitionId, Queue, QueueId, QueueRecord, Subscription,
+};
+use crate::storage::types::SeekTarget;
+
+impl Tables {
+    pub(super) fn queue_records(&self, only: Option<&[QueueId]>) -> Vec<QueueRecord> {
+        let wanted = self.queues.values().filter(|queue| only.is_none_or(|ids| ids.contains(&queue.id)));
+        let record =
+            |queue: &Queue| QueueRecord { queue: queue.clone(), groups: self.groups_of(queue.id).cloned().collect() };
+        wanted.map(record).collect()
+    }
+
+    pub(super) fn ensure_queue(&mut self, new: &NewQueue<'_>) -> QueueId {
+        if let Some(known) = self.queues.values_mut().find(|queue| queue.tenant == new.tenant && queue.name == new.name)
+        {
+            if new.listed && !known.listed {
+                known.listed = true;
+                self.journal.push(Entry::Queue(known.id));
+            }
+            return known.id;
+        }
+        let id = QueueId(self.next_id() as i32);
+        let queue = Queue {
+            id,
+            tenant: new.tenant,
+            name: new.name.to_owned(),
+            namespace: new.namespace.to_owned(),
+            task: new.task.to_owned(),
+            options: new.options.clone(),
+            listed: new.listed,
+            created_at: self.now,
+        };
+        self.queues.insert(id, queue);
+        self.journal.push(Entry::Queue(id));
+        id
+    }
+
+    pub(super) fn configure_queue(&mut self, new: &NewQueue<'_>) {
+        let id = self.ensure_queue(&NewQueue { listed: true, ..new.clone() });
+        let configured = Queue {
+            namespace: new.namespace.to_owned(),
+            task: new.task.to_owned(),
+            options: new.options.clone(),
+            ..self.queues[&id].clone()
+        };
+        if configured != self.queues[&id] {
+            self.queues.insert(id, configured);
+            self.journal.push(Entry::Queue(id));
+        }
+    }
+
+    pub(super) fn delete_queue(&mut self, queue: QueueId) {
+        for group in Vec::from_iter(self.groups_of(queue).map(|group| group.id)) {
+            self.delete_group(group);
+        }
+        self.logs.retain(|_, log| log.partition.queue != queue);
+        self.dead_letters.retain(|_, letter| letter.partition.queue != queue);
+        self.queues.remove(&queue);
+        self.journal.push(Entry::Queue(queue));
+    }
+
+    pub(super) fn ensure_group(&mut self, queue: QueueId, name: &str, subscription: Option<Subscription>) {
+        let known = self.groups_of(queue).find(|group| group.name == name).cloned();
+        let mode = subscription.map(Subscription::mode);
+        let start = subscription.unwrap_or(Subscription::All).start();
+        match known {
+            Some(group) if group.mode.is_none() && mode.is_some() => self.change_group(group.id, |group| {
+                group.mode = mode;
+                group.start_at = start.unwrap_or(group.created_at);
+                group.revision += 1;
+            }),
+            None if self.queues.contains_key(&queue) => {
+                let group = GroupRecord {
+                    id: GroupId(self.next_id() as i32),
+                    queue,
+                    name: name.to_owned(),
+                    mode,
+                    start_at: start.unwrap_or(self.now),
+                    revision: 0,
+                    promise: None,
+                    promise_state: State::Kept,
+                    created_at: self.now,
+                };
+                self.journal.push(Entry::Group(group.id));
+                self.groups.insert(group.id, group);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn change_group(&mut self, id: GroupId, change: impl FnOnce(&mut GroupRecord)) {
+        if let Some(group) = self.groups.get_mut(&id) {
+            change(group);
+            self.journal.push(Entry::Group(id));
+        }
+    }
+
+    /// Returns how many cursors it had.
+    pub(super) fn delete_group(&mut self, id: GroupId) -> u64 {
+        let Some(group) = self.groups.remove(&id) else { return 0 };
+        self.journal.push(Entry::Queue(group.queue));
+        let before = self.cursors.len();
+        self.cursors.retain(|key, _| key.group != id);
+        (before - self.cursors.len()) as u64
+    }
+
+    pub(super) fn reset_group(&mut self, old: GroupId) -> u64 {
+        if let Some(group) = self.groups.get(&old).cloned() {
+            let id = GroupId(self.next_id() as i32);
+            self.groups.insert(id, GroupRecord { id, ..group });
+        }
+        self.delete_group(old)
+    }
+
+    pub(super) fn seek(&mut self, group: GroupId, only: Option<PartitionId>, target: SeekTarget) -> u64 {
+        let Some(queue) = self.groups.get(&group).map(|group| group.queue) else { return 0 };
+        let logs = self.logs_of(queue).filter(|log| only.is_none_or(|only| only == log.partition.id));
+        let keys: Vec<CursorKey> = logs.map(|log| CursorKey { group, partition: log.partition.id }).collect();
+        for key in &keys {
+            let position = match target {
+                SeekTarget::Time(time) => self.logs[&key.partition].offset_at(time),
+                SeekTarget::End => self.logs[&key.partition].offset_at(Time(i64::MAX)),
+            };
+            let cursor = self.cursors.entry(*key).or_default();
+            *cursor =
+                Cursor { version: cursor.version.next(), position, consumed: cursor.consumed, ..Cursor::default() };
+        }
+        let moved = keys.len() as u64;
+        match only {
+            Some(_) => self.journal.push(Entry::Rows { writer: None, partitions: Vec::new(), cursors: keys }),
+            None => self.change_group(group, |group| group.revision += 1),
+        }
+        moved
+    }
+}

@@ -1,0 +1,126 @@
+use std::collections::{BTreeMap, VecDeque};
+
+use freshq_protocol::Time;
+use uuid::Uuid;
+
+use crate::model::{
+    Cursor, CursorKey, DeadLetter, DeadLetterId, Epoch, GroupId, GroupRecord, Offset, Partition, PartitionId, Position,
+    Queue, QueueId, Segment, StagedId, Subscription, Version, WriterId,
+};
+use crate::storage::types::{IdRun, LockedRows, StagedMessage, StorageError, StorageResult};
+
+#[derive(Clone, Default)]
+pub(super) struct Tables {
+    /// The time of the call that is being served.
+    pub(super) now: Time,
+    pub(super) epoch: Epoch,
+    pub(super) locked: LockedRows,
+    pub(super) queues: BTreeMap<QueueId, Queue>,
+    pub(super) groups: BTreeMap<GroupId, GroupRecord>,
+    pub(super) discoveries: BTreeMap<Discovery, Subscription>,
+    pub(super) logs: BTreeMap<PartitionId, Log>,
+    pub(super) cursors: BTreeMap<CursorKey, Cursor>,
+    pub(super) dead_letters: BTreeMap<DeadLetterId, DeadLetter>,
+    pub(super) staged: BTreeMap<StagedId, Staged>,
+    /// A snapshot is a length of this.
+    pub(super) journal: Vec<Entry>,
+    last_id: i64,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Discovery {
+    pub(super) tenant: Uuid,
+    pub(super) group: String,
+    pub(super) namespace: Option<String>,
+    pub(super) task: Option<String>,
+}
+
+/// A partition's messages.
+#[derive(Clone)]
+pub(super) struct Log {
+    pub(super) partition: Partition,
+    pub(super) version: Version,
+    pub(super) end: Offset,
+    /// When the newest message was created. It never goes back.
+    pub(super) newest: Time,
+    pub(super) segments: VecDeque<Segment>,
+    /// The ids of deleted segments.
+    pub(super) spent: Vec<IdRun>,
+}
+
+#[derive(Clone)]
+pub(super) struct Staged {
+    pub(super) message: StagedMessage,
+    /// The first snapshot that sees it.
+    pub(super) seen_from: usize,
+}
+
+#[derive(Clone)]
+pub(super) enum Entry {
+    Queue(QueueId),
+    Group(GroupId),
+    /// Without a writer, every reader is told.
+    Rows {
+        writer: Option<WriterId>,
+        partitions: Vec<PartitionId>,
+        cursors: Vec<CursorKey>,
+    },
+    Staged(StagedId),
+}
+
+impl Tables {
+    /// Ids of all kinds share one sequence.
+    pub(super) fn next_id(&mut self) -> i64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub(super) fn check_epoch(&self, epoch: Epoch) -> StorageResult<()> {
+        if epoch == self.epoch { Ok(()) } else { Err(StorageError::Restarted) }
+    }
+
+    pub(super) fn logs_of(&self, queue: QueueId) -> impl Iterator<Item = &Log> {
+        self.logs.values().filter(move |log| log.partition.queue == queue)
+    }
+
+    pub(super) fn groups_of(&self, queue: QueueId) -> impl Iterator<Item = &GroupRecord> {
+        self.groups.values().filter(move |group| group.queue == queue)
+    }
+
+    pub(super) fn position(&self, key: CursorKey) -> Option<Position> {
+        let group = self.groups.get(&key.group)?;
+        let log = self.logs.get(&key.partition).filter(|log| log.partition.queue == group.queue)?;
+        let cursor = match self.cursors.get(&key) {
+            Some(stored) => Cursor { position: stored.position.max(log.first_retained()), ..stored.clone() },
+            None => Cursor { position: log.offset_at(group.start_at), ..Cursor::default() },
+        };
+        let at_cursor = log.segments.iter().find(|segment| segment.end() > cursor.position);
+        let oldest = at_cursor.map(|segment| segment.created_at);
+        Some(Position { key, partition_name: log.partition.name.clone(), cursor, end: log.end, oldest })
+    }
+}
+
+impl Log {
+    pub(super) fn first_retained(&self) -> Offset {
+        self.segments.front().map_or(self.end, |segment| segment.first)
+    }
+
+    /// The first retained offset that was created at or after a time.
+    pub(super) fn offset_at(&self, time: Time) -> Offset {
+        self.segments.iter().find(|segment| segment.created_at >= time).map_or(self.end, |segment| segment.first)
+    }
+
+    /// The ids from `from` up to `to`, of deleted messages too.
+    pub(super) fn ids(&self, from: Offset, to: Offset) -> Vec<IdRun> {
+        let spent = self.spent.iter().map(|run| (run.first, run.created_at, &run.ids[..]));
+        let retained = self.segments.iter().map(|segment| (segment.first, segment.created_at, segment.frames.ids()));
+        let mut runs = Vec::new();
+        for (first, created_at, ids) in spent.chain(retained) {
+            let wanted = first.count_to(from)..first.count_to(to).min(ids.len());
+            if !wanted.is_empty() {
+                runs.push(IdRun { first: first + wanted.start, created_at, ids: ids[wanted].to_vec() });
+            }
+        }
+        runs
+    }
+}

@@ -1,0 +1,135 @@
+//! Writing messages and cursors.
+
+use std::collections::VecDeque;
+
+use freshq_protocol::Time;
+
+use super::tables::{Entry, Log, Tables};
+use crate::model::{
+    Append, Appended, Atomicity, Commit, Condition, Cursor, CursorKey, CursorUpdate, DeadLetter, DeadLetterId, Hold,
+    NewDeadLetter, Offset, Partition, PartitionId, Segment, Version, WriterId, Written,
+};
+use crate::storage::types::{LockedRows, OpenHead, StorageError, StorageResult, WantedHead};
+
+impl Tables {
+    pub(super) fn open_head(&mut self, wanted: &WantedHead) -> Option<OpenHead> {
+        self.queues.get(&wanted.queue)?;
+        let known = self.logs_of(wanted.queue).find(|log| log.partition.name == wanted.name);
+        let id = known.map(|log| log.partition.id).unwrap_or_else(|| self.create_partition(wanted));
+        let log = &self.logs[&id];
+        let spent_in_window = log.spent.iter().find(|run| run.created_at >= wanted.window_from);
+        let window_start = spent_in_window.map_or_else(|| log.offset_at(wanted.window_from), |run| run.first);
+        Some(OpenHead { partition: id, version: log.version, end: log.end, window_start })
+    }
+
+    pub(super) fn find_locked(&self, heads: &[PartitionId], cursors: &[CursorKey]) -> LockedRows {
+        LockedRows {
+            heads: heads.iter().filter(|head| self.locked.heads.contains(*head)).copied().collect(),
+            cursors: cursors.iter().filter(|key| self.locked.cursors.contains(*key)).copied().collect(),
+        }
+    }
+
+    pub(super) fn commit(&mut self, writer: WriterId, commit: &Commit) -> StorageResult<Written> {
+        let partitions: Vec<PartitionId> = commit.appends.iter().map(|append| append.partition.id).collect();
+        let cursors: Vec<CursorKey> = commit.cursor_updates.iter().map(|update| update.key).collect();
+        let locked = self.find_locked(&partitions, &cursors);
+        if !locked.heads.is_empty() || !locked.cursors.is_empty() {
+            return Err(StorageError::Locked);
+        }
+        if commit.atomicity == Atomicity::Whole && !self.applies_whole(commit) {
+            return Err(StorageError::Conflict);
+        }
+
+        let written = Written {
+            appends: commit.appends.iter().map(|append| self.append(append)).collect(),
+            cursor_updates: commit.cursor_updates.iter().map(|update| self.update_cursor(update)).collect(),
+        };
+        for letter in &commit.dead_letters {
+            self.add_dead_letter(letter);
+        }
+        self.dead_letters.retain(|id, _| !commit.replayed.contains(id));
+        self.staged.retain(|id, _| !commit.unstaged.contains(id));
+        self.journal.push(Entry::Rows { writer: Some(writer), partitions, cursors });
+        Ok(written)
+    }
+
+    fn create_partition(&mut self, wanted: &WantedHead) -> PartitionId {
+        let id = PartitionId(self.next_id());
+        let log = Log {
+            partition: Partition { id, queue: wanted.queue, name: wanted.name.clone() },
+            version: Version(0),
+            end: Offset(0),
+            newest: Time::EPOCH,
+            segments: VecDeque::new(),
+            spent: Vec::new(),
+        };
+        self.logs.insert(id, log);
+        id
+    }
+
+    fn applies_whole(&self, commit: &Commit) -> bool {
+        commit.appends.iter().all(|append| self.may_append(append))
+            && commit.cursor_updates.iter().all(|update| self.may_update(update))
+            && commit.replayed.iter().all(|id| self.dead_letters.contains_key(id))
+            && commit.unstaged.iter().all(|id| self.staged.contains_key(id))
+    }
+
+    fn may_append(&self, append: &Append) -> bool {
+        let Some(log) = self.logs.get(&append.partition.id) else { return false };
+        let Some(checked_up_to) = append.checked_up_to else { return true };
+        let is_checkable = checked_up_to <= log.end && checked_up_to.count_to(log.end) <= Append::MOST_UNCHECKED;
+        let unchecked = log.ids(checked_up_to, log.end);
+        is_checkable && unchecked.iter().flat_map(|run| &run.ids).all(|id| !append.frames.ids().contains(id))
+    }
+
+    fn append(&mut self, append: &Append) -> Option<Appended> {
+        if !self.may_append(append) {
+            return None;
+        }
+        let log = self.logs.get_mut(&append.partition.id)?;
+        log.newest = log.newest.max(self.now);
+        log.segments.push_back(Segment { first: log.end, created_at: log.newest, frames: append.frames.clone() });
+        log.end = log.end + append.frames.len();
+        log.version = log.version.next();
+        Some(Appended { end: log.end, version: log.version, created_at: log.newest })
+    }
+
+    fn may_update(&self, update: &CursorUpdate) -> bool {
+        let Some(stored) = self.cursors.get(&update.key) else {
+            return update.cursor.version == Version::UNSTORED && self.groups.contains_key(&update.key.group);
+        };
+        let is_live = match stored.hold {
+            Hold::Leased { until, .. } | Hold::Resting { until } => until > self.now,
+            Hold::Free => false,
+        };
+        let is_met = match update.condition {
+            Condition::None => true,
+            Condition::HoldIsLive => is_live,
+            Condition::HoldHasEnded => !is_live,
+        };
+        stored.version == update.cursor.version && is_met
+    }
+
+    fn update_cursor(&mut self, update: &CursorUpdate) -> bool {
+        let applies = self.may_update(update);
+        if applies {
+            self.cursors.insert(update.key, Cursor { version: update.cursor.version.next(), ..update.cursor.clone() });
+        }
+        applies
+    }
+
+    fn add_dead_letter(&mut self, new: &NewDeadLetter) {
+        let letter = DeadLetter {
+            id: DeadLetterId(self.next_id()),
+            group: self.groups[&new.key.group].name.clone(),
+            partition: self.logs[&new.key.partition].partition.clone(),
+            offset: new.offset,
+            created_at: new.created_at,
+            failed_at: self.now,
+            retries: new.retries,
+            error: new.error.clone(),
+            frames: new.frames.clone(),
+        };
+        self.dead_letters.insert(letter.id, letter);
+    }
+}

@@ -1,0 +1,189 @@
+//! The arguments and results of the storage's methods.
+
+use std::collections::BTreeSet;
+
+use freshq_protocol::Time;
+use uuid::Uuid;
+
+use crate::model::{
+    CursorKey, Damage, Epoch, GroupId, IdHash, IdSet, Offset, PartitionId, Position, QueueId, Segment, Span, StagedId,
+    Version,
+};
+
+pub type StorageResult<T> = Result<T, StorageError>;
+
+/// Unless a variant says otherwise, nothing was applied.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("cannot reach the database: {0}")]
+    Unreachable(String),
+    /// The database cannot do it just now, as when it is read-only or its disk is full.
+    #[error("the database refused a statement: {0}")]
+    Failed(String),
+    /// The database will never take one of the values.
+    #[error("the database does not take a value in this request: {0}")]
+    Rejected(String),
+    /// Another transaction holds a lock, and waiting for it would hold up others.
+    #[error("another transaction holds a lock that this request needs")]
+    Locked,
+    /// A part of an all-or-nothing commit did not apply.
+    #[error("something that the commit relied on has changed")]
+    Conflict,
+    /// **It may or may not have been applied,** and may still be applied later.
+    #[error("the connection to the database was lost: {0}")]
+    Interrupted(String),
+    /// The epoch that the caller named is over.
+    #[error("the database server has restarted or changed")]
+    Restarted,
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    /// The settings or the schema are wrong, and trying again will not help.
+    #[error("{0}")]
+    Setup(String),
+}
+
+/// Background work may be slow, so it has only a small share of the storage's connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    Request,
+    Background,
+}
+
+/// A partition to find or create.
+#[derive(Clone, Debug)]
+pub struct WantedHead {
+    pub queue: QueueId,
+    pub name: std::sync::Arc<str>,
+    /// Ids of messages from this time on still count as duplicates.
+    pub window_from: Time,
+}
+
+/// The end of a partition, as a writer must know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenHead {
+    pub partition: PartitionId,
+    pub version: Version,
+    pub end: Offset,
+    /// No id before this offset is in the deduplication window.
+    pub window_start: Offset,
+}
+
+/// The rows of a commit that another transaction has locked.
+#[derive(Clone, Debug, Default)]
+pub struct LockedRows {
+    pub heads: IdSet<PartitionId>,
+    pub cursors: IdSet<CursorKey>,
+}
+
+/// The ids of messages that follow one another in one segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IdRun {
+    pub first: Offset,
+    pub created_at: Time,
+    pub ids: Vec<IdHash>,
+}
+
+impl IdRun {
+    pub fn with_offsets(&self) -> impl Iterator<Item = (Offset, &IdHash)> {
+        (self.first.0..).map(Offset).zip(&self.ids)
+    }
+}
+
+/// Spans to read in order, until the next segment would pass `max_bytes` of memory.
+#[derive(Clone, Debug)]
+pub struct ReadRequest {
+    pub spans: Vec<Span>,
+    pub max_bytes: usize,
+}
+
+/// The segments that hold a span, in order. They lack what retention has deleted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SpanRead {
+    pub segments: Vec<Segment>,
+    pub end: ReadEnd,
+}
+
+/// Why there are no more segments in a [`SpanRead`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ReadEnd {
+    #[default]
+    Complete,
+    /// The next segment takes this many bytes, and they were not left.
+    NoRoomFor(usize),
+    /// The request's room was used up before the next segment was looked at.
+    NotReached,
+    Damaged(Damage),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct BacklogPage {
+    pub positions: Vec<Position>,
+    /// The partition's name to go on after. None on the last page.
+    pub resume_after: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SeekTarget {
+    End,
+    /// The first message created at or after this time.
+    Time(Time),
+}
+
+/// Names the commits that a reader of the journal has seen. Only the storage knows its form.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot(pub String);
+
+/// What has changed since an earlier snapshot. It only says what to read again.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// To ask from next time.
+    pub snapshot: Snapshot,
+    pub epoch: Epoch,
+    /// The storage's clock.
+    pub now: Time,
+    /// These queues, or any of their groups, were created, changed or deleted.
+    pub queues: BTreeSet<QueueId>,
+    /// These groups were created or changed.
+    pub groups: BTreeSet<GroupId>,
+    /// These were appended to, or lost messages to retention.
+    pub partitions: BTreeSet<PartitionId>,
+    pub cursors: BTreeSet<CursorKey>,
+    /// What other brokers have told of themselves. The engine only passes it on.
+    pub reports: Vec<String>,
+    /// The lowest id among the newly staged messages.
+    pub first_staged: Option<StagedId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StagedMessage {
+    pub id: StagedId,
+    pub tenant: Uuid,
+    pub queue: String,
+    pub partition: String,
+    pub transaction_id: String,
+    pub payload: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OldestMessage {
+    pub queue: QueueId,
+    pub created_at: Time,
+}
+
+/// What retention deletes from a queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Expiry {
+    /// Messages created before this time.
+    pub any_before: Time,
+    /// Messages created before this time that every group has passed.
+    pub consumed_before: Time,
+    /// Ids outlive their messages for the rest of this.
+    pub dedup_window_seconds: u32,
+}
+
+/// How far retention has come through a queue's partitions, which it takes by the age of their oldest message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SweepPlace {
+    pub oldest: Time,
+    pub partition: PartitionId,
+}

@@ -1,0 +1,308 @@
+//! The connection pool. A connection that is refused, silent or abandoned costs that connection alone, and no kind of
+//! slow work can take the connections that messages need.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use freshq_engine::storage::{StorageError, StorageResult};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::error::with_causes;
+
+const LONGEST_WAIT_FOR_A_CONNECTION: Duration = Duration::from_secs(10);
+/// After the server has refused a connection, the pool makes do with those that it has for this long.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A kind of work. Each but the first has a fifth of the pool at most, and together they never have all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// On the path of messages. Its statements are bounded in size, and give up quickly on a lock.
+    Messages,
+    /// What people look at.
+    Listings,
+    /// Changes whose work grows with a queue, such as its deletion.
+    Admin,
+    Background,
+}
+
+impl Class {
+    /// For how long a statement may take before its connection counts as lost.
+    pub(super) fn timeout(self) -> Duration {
+        match self {
+            Self::Messages => Duration::from_secs(10),
+            Self::Background => Duration::from_secs(20),
+            Self::Listings | Self::Admin => Duration::from_secs(600),
+        }
+    }
+
+    /// For how long a statement goes on once nobody waits for it.
+    fn patience_when_abandoned(self) -> Duration {
+        match self {
+            Self::Listings | Self::Background => Duration::from_millis(100),
+            Self::Messages | Self::Admin => self.timeout(),
+        }
+    }
+}
+
+pub(super) struct Pool {
+    config: Config,
+    tls: MakeRustlsConnect,
+    size: usize,
+    /// One permit for each connection that may be in use.
+    any_class: Arc<Semaphore>,
+    slow_classes: Arc<Semaphore>,
+    listings: Arc<Semaphore>,
+    admin: Arc<Semaphore>,
+    background: Arc<Semaphore>,
+    state: Mutex<State>,
+    /// Notified when a connection comes back or is closed.
+    changed: Notify,
+    waiting: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    /// The one that was used last comes last, and is taken first.
+    idle: Vec<Connection>,
+    in_use: usize,
+    refused_at: Option<Instant>,
+}
+
+struct Connection {
+    client: Client,
+    /// Dropping it closes the socket, even if a statement is still unanswered.
+    _driver: AbortOnDropHandle<()>,
+}
+
+enum Next {
+    Reuse(Connection),
+    Connect,
+    WaitForOne,
+}
+
+impl Pool {
+    pub(super) fn new(config: Config, tls: MakeRustlsConnect, size: usize) -> Self {
+        let permits = |count: usize| Arc::new(Semaphore::new(count.max(1)));
+        Self {
+            config,
+            tls,
+            size,
+            any_class: permits(size),
+            slow_classes: permits(size - 1),
+            listings: permits(size / 5),
+            admin: permits(size / 5),
+            background: permits(size / 5),
+            state: Mutex::default(),
+            changed: Notify::new(),
+            waiting: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn unused(&self) -> usize {
+        self.any_class.available_permits()
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting.load(Relaxed)
+    }
+
+    pub(super) async fn take(self: &Arc<Self>, class: Class) -> StorageResult<Taken> {
+        let _waiter = Waiter::new(&self.waiting);
+        let none_came_free = || StorageError::Unreachable("no connection came free in time".to_owned());
+        timeout(LONGEST_WAIT_FOR_A_CONNECTION, self.wait_for_one(class)).await.map_err(|_| none_came_free())?
+    }
+
+    /// One connection has gone silent, so the idle ones probably have too. New ones are quicker than finding out.
+    pub(super) fn close_idle(&self) {
+        self.state.lock().idle.clear();
+    }
+
+    async fn wait_for_one(self: &Arc<Self>, class: Class) -> StorageResult<Taken> {
+        let permits = self.permits(class).await;
+        let mut taken = Taken { pool: self.clone(), class, connection: None, is_busy: false, permits };
+        loop {
+            let changed = self.changed.notified();
+            match self.next() {
+                Next::Reuse(connection) => {
+                    taken.connection = Some(connection);
+                    // A slow statement has a long timeout, which must not be spent on a silent connection.
+                    if class == Class::Messages || taken.answers_within(PING_TIMEOUT).await {
+                        return Ok(taken);
+                    }
+                    taken.close();
+                    self.close_idle();
+                }
+                Next::Connect => {
+                    taken.connection = Box::pin(self.connect()).await?;
+                    if taken.connection.is_some() {
+                        return Ok(taken);
+                    }
+                }
+                Next::WaitForOne => _ = timeout(PAUSE_AFTER_REFUSAL, changed).await,
+            }
+        }
+    }
+
+    async fn permits(&self, class: Class) -> Vec<OwnedSemaphorePermit> {
+        let needed: &[_] = match class {
+            Class::Messages => &[&self.any_class],
+            Class::Listings => &[&self.listings, &self.slow_classes, &self.any_class],
+            Class::Admin => &[&self.admin, &self.slow_classes, &self.any_class],
+            Class::Background => &[&self.background, &self.slow_classes, &self.any_class],
+        };
+        let mut permits = Vec::with_capacity(needed.len());
+        for semaphore in needed {
+            permits.push(Arc::clone(semaphore).acquire_owned().await.expect("the semaphores are never closed"));
+        }
+        permits
+    }
+
+    fn next(&self) -> Next {
+        let mut state = self.state.lock();
+        while let Some(connection) = state.idle.pop() {
+            if !connection.client.is_closed() {
+                state.in_use += 1;
+                return Next::Reuse(connection);
+            }
+        }
+        let was_just_refused = state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL);
+        if was_just_refused && state.in_use > 0 { Next::WaitForOne } else { Next::Connect }
+    }
+
+    /// Gives none if the server refuses and the pool has other connections to go on with.
+    async fn connect(&self) -> StorageResult<Option<Connection>> {
+        let outcome = self.config.connect(self.tls.clone()).await;
+        let mut state = self.state.lock();
+        match outcome {
+            Ok((client, driver)) => {
+                state.in_use += 1;
+                let driver = tokio::spawn(async { _ = driver.await });
+                Ok(Some(Connection { client, _driver: AbortOnDropHandle::new(driver) }))
+            }
+            Err(error) if state.in_use == 0 && state.idle.is_empty() => {
+                Err(StorageError::Unreachable(with_causes(&error)))
+            }
+            Err(_) => {
+                state.refused_at = Some(Instant::now());
+                Ok(None)
+            }
+        }
+    }
+
+    /// Ends the use of a connection, and keeps it if it is given.
+    fn give_back(&self, connection: Option<Connection>) {
+        let mut state = self.state.lock();
+        state.in_use -= 1;
+        state.idle.extend(connection);
+        self.changed.notify_one();
+    }
+}
+
+/// Counts a statement as waiting until it is dropped.
+struct Waiter<'a>(&'a AtomicUsize);
+
+impl<'a> Waiter<'a> {
+    fn new(waiting: &'a AtomicUsize) -> Self {
+        waiting.fetch_add(1, Relaxed);
+        Self(waiting)
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A connection in use. Dropping this gives it back.
+pub(crate) struct Taken {
+    pool: Arc<Pool>,
+    class: Class,
+    connection: Option<Connection>,
+    /// Something was sent and has not been answered.
+    is_busy: bool,
+    permits: Vec<OwnedSemaphorePermit>,
+}
+
+impl Taken {
+    /// The connection counts as busy until [`finish`](Self::finish) is called.
+    pub(crate) fn begin(&mut self) -> &mut Client {
+        self.is_busy = true;
+        &mut self.connection.as_mut().expect("a connection is not used after it was closed").client
+    }
+
+    pub(crate) fn finish(&mut self) {
+        self.is_busy = false;
+    }
+
+    /// Closes the connection, and asks the server to stop whatever it is still doing there.
+    pub(super) fn close(&mut self) {
+        let Some(connection) = self.connection.take() else { return };
+        self.pool.give_back(None);
+        if std::mem::take(&mut self.is_busy) {
+            let token = connection.client.cancel_token();
+            let tls = self.pool.tls.clone();
+            tokio::spawn(timeout(PING_TIMEOUT, async move { token.cancel_query(tls).await }));
+        }
+    }
+
+    /// The server answers in order, so this also waits for any statement that is still running.
+    async fn answers_within(&mut self, limit: Duration) -> bool {
+        let has_answered = matches!(timeout(limit, self.begin().batch_execute("")).await, Ok(Ok(())));
+        self.is_busy = !has_answered;
+        has_answered
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        let Some(connection) = self.connection.take() else { return };
+        if !self.is_busy {
+            return self.pool.give_back(Some(connection));
+        }
+        // Whoever sent the statement has gone. The next one must not queue behind it.
+        let abandoned = Abandoned(Self {
+            pool: self.pool.clone(),
+            class: self.class,
+            connection: Some(connection),
+            is_busy: true,
+            permits: std::mem::take(&mut self.permits),
+        });
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(abandoned.let_finish());
+        }
+    }
+}
+
+/// A connection whose statement nobody waits for. It keeps its permits until the statement is over.
+struct Abandoned(Taken);
+
+impl Abandoned {
+    async fn let_finish(mut self) {
+        let patience = self.0.class.patience_when_abandoned();
+        if !self.0.answers_within(patience).await {
+            self.0.close();
+        }
+    }
+}
+
+impl Drop for Abandoned {
+    /// It is still busy only if the runtime is shutting down.
+    fn drop(&mut self) {
+        if self.0.is_busy {
+            self.0.finish();
+            self.0.close();
+        }
+    }
+}

@@ -1,0 +1,117 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use freshq_engine::storage::{StorageError, StorageResult};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSqlOwned, Json};
+
+use super::error::{classify, is_read_only, with_causes};
+use super::params::Param;
+use super::pool::{Class, Pool, Taken};
+use super::url;
+
+/// A statement that carries messages is given time for them at this pace, on top of its class's timeout.
+const SLOWEST_BYTES_PER_SECOND: f64 = 2e6;
+
+#[derive(Clone)]
+pub(crate) struct Database {
+    pool: Arc<Pool>,
+    statements: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PoolStatus {
+    pub size: usize,
+    pub idle: usize,
+    pub waiting: usize,
+    /// Statements sent so far.
+    pub statements: u64,
+}
+
+impl Database {
+    pub(crate) fn new(url: &str, connections: usize) -> StorageResult<Self> {
+        let (config, tls) = url::settings(url)?;
+        Ok(Self { pool: Arc::new(Pool::new(config, tls, connections)), statements: Arc::default() })
+    }
+
+    pub(crate) fn status(&self) -> PoolStatus {
+        PoolStatus {
+            size: self.pool.size(),
+            idle: self.pool.unused(),
+            waiting: self.pool.waiting(),
+            statements: self.statements.load(Relaxed),
+        }
+    }
+
+    /// For work of several statements.
+    pub(crate) async fn connection(&self, class: Class) -> StorageResult<Taken> {
+        self.pool.take(class).await
+    }
+
+    pub(crate) async fn query(&self, class: Class, sql: &str, params: &[&dyn Param]) -> StorageResult<Vec<Row>> {
+        self.query_carrying(0, class, sql, params).await
+    }
+
+    pub(crate) async fn execute(&self, class: Class, sql: &str, params: &[&dyn Param]) -> StorageResult<()> {
+        self.query(class, sql, params).await.map(drop)
+    }
+
+    /// For a statement that gives one row with one value.
+    pub(crate) async fn value<T: FromSqlOwned>(
+        &self,
+        class: Class,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> StorageResult<T> {
+        Ok(self.query(class, sql, params).await?[0].get(0))
+    }
+
+    /// Reads each row into the fields that are named like its columns. It goes through JSON, so it is not for the
+    /// path of messages.
+    pub(crate) async fn query_as<T: DeserializeOwned>(
+        &self,
+        class: Class,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> StorageResult<Vec<T>> {
+        let rows = self.query(class, &format!("select to_json(whole_row) from ({sql}\n) whole_row"), params).await?;
+        let read = |row: &Row| match row.try_get(0) {
+            Ok(Json(value)) => Ok(value),
+            Err(error) => Err(StorageError::Setup(with_causes(&error))),
+        };
+        rows.iter().map(read).collect()
+    }
+
+    /// For a statement that sends or receives up to `bytes` of messages.
+    ///
+    /// Statements are unnamed, so any pooler passes them. The busy ones call functions, whose plans the server keeps.
+    pub(crate) async fn query_carrying(
+        &self,
+        bytes: usize,
+        class: Class,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> StorageResult<Vec<Row>> {
+        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
+        let limit = class.timeout() + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND);
+        let mut connection = self.pool.take(class).await?;
+        self.statements.fetch_add(1, Relaxed);
+        let Ok(outcome) = timeout(limit, connection.begin().query_typed(sql, &params)).await else {
+            connection.close();
+            self.pool.close_idle();
+            return Err(StorageError::Interrupted(format!("no reply within {} s", limit.as_secs())));
+        };
+        connection.finish();
+        outcome.map_err(|error| {
+            let is_read_only = is_read_only(&error);
+            let error = classify(error);
+            if is_read_only || matches!(error, StorageError::Interrupted(_)) {
+                connection.close();
+            }
+            error
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! A cursor as the table `cursors` holds it.
+
+use freshq_engine::model::{Cursor, Failures, Hold, LeaseId, Offset, Redeliveries, ReturnCount, ReturnCounts, Version};
+use freshq_protocol::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio_postgres::Row;
+use tokio_postgres::types::Json;
+
+use crate::database::time;
+
+/// In the column `lease`.
+const NO_LEASE: i64 = 0;
+
+/// The three columns that make up a [`Hold`]. Without a lease, `until` is the end of a rest, or the epoch if there
+/// is none.
+pub(super) struct HoldColumns {
+    pub(super) lease: i64,
+    pub(super) lease_end: i64,
+    pub(super) until: Time,
+}
+
+impl From<Hold> for HoldColumns {
+    fn from(hold: Hold) -> Self {
+        match hold {
+            Hold::Free => Self { lease: NO_LEASE, lease_end: 0, until: Time::EPOCH },
+            Hold::Resting { until } => Self { lease: NO_LEASE, lease_end: 0, until },
+            Hold::Leased { lease, end, until } => Self { lease: lease.0, lease_end: end.0, until },
+        }
+    }
+}
+
+impl From<HoldColumns> for Hold {
+    fn from(HoldColumns { lease, lease_end, until }: HoldColumns) -> Self {
+        match lease {
+            NO_LEASE if until == Time::EPOCH => Self::Free,
+            NO_LEASE => Self::Resting { until },
+            _ => Self::Leased { lease: LeaseId(lease), end: Offset(lease_end), until },
+        }
+    }
+}
+
+/// [`Redeliveries`] as the JSON in the column `trouble`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct TroubleColumn {
+    /// How often the message at `failing` has failed.
+    retries: u32,
+    failing: Offset,
+    returned: Vec<(Offset, u32)>,
+    expired: Vec<(Offset, u32)>,
+    skipped: Vec<Offset>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refused_unnamed_ack: Option<LeaseId>,
+}
+
+pub(super) fn trouble_column(cursor: &Cursor) -> Option<Value> {
+    let redeliveries = cursor.redeliveries.as_ref()?;
+    let pairs = |counts: &ReturnCounts| counts.0.iter().map(|count| (count.before, count.times)).collect();
+    Some(json!(TroubleColumn {
+        retries: redeliveries.failures.map_or(0, |failures| failures.count),
+        failing: redeliveries.failures.map_or(Offset(0), |failures| failures.offset),
+        returned: pairs(&redeliveries.returned),
+        expired: pairs(&redeliveries.expired),
+        skipped: redeliveries.skipped.clone(),
+        refused_unnamed_ack: redeliveries.refused_unnamed_ack,
+    }))
+}
+
+impl From<TroubleColumn> for Redeliveries {
+    fn from(column: TroubleColumn) -> Self {
+        let counts = |pairs: Vec<(Offset, u32)>| {
+            ReturnCounts(pairs.into_iter().map(|(before, times)| ReturnCount { before, times }).collect())
+        };
+        Self {
+            failures: (column.retries > 0).then_some(Failures { offset: column.failing, count: column.retries }),
+            returned: counts(column.returned),
+            expired: counts(column.expired),
+            skipped: column.skipped,
+            refused_unnamed_ack: column.refused_unnamed_ack,
+        }
+    }
+}
+
+pub(super) fn read_cursor(row: &Row) -> Cursor {
+    let hold = HoldColumns { lease: row.get("lease"), lease_end: row.get("lease_end"), until: time(row, "until") };
+    let trouble: Option<Json<TroubleColumn>> = row.get("trouble");
+    Cursor {
+        version: Version(row.get("version")),
+        position: Offset(row.get("position")),
+        hold: hold.into(),
+        consumed: row.get::<_, i64>("consumed") as u64,
+        redeliveries: trouble.map(|Json(column)| Box::new(column.into())),
+    }
+}

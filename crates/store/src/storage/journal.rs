@@ -1,0 +1,54 @@
+//! How a broker learns what others have committed.
+
+use freshq_engine::model::{CursorKey, Epoch, GroupId, PartitionId, QueueId, StagedId, WriterId};
+use freshq_engine::storage::{Changes, Snapshot, StagedMessage, StorageResult};
+use tokio_postgres::Row;
+
+use super::commit::array;
+use crate::database::{Class, Database, time};
+
+pub(crate) async fn changes(database: &Database, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
+    let since = since.map(|snapshot| snapshot.0.as_str());
+    let mut changes = Changes::default();
+    for row in database.query(Class::Messages, "select * from freshq.changes($1, $2)", &[&reader.0, &since]).await? {
+        // One row has the snapshot and the clock, and each of the others is an entry of the journal.
+        let Some(snapshot) = row.get("snapshot") else {
+            add_entry(&row, &mut changes);
+            continue;
+        };
+        changes.snapshot = Snapshot(snapshot);
+        changes.epoch = Epoch(time(&row, "epoch"));
+        changes.now = time(&row, "moment");
+        changes.first_staged = row.get::<_, Option<i64>>("first_staged").map(StagedId);
+    }
+    Ok(changes)
+}
+
+fn add_entry(row: &Row, changes: &mut Changes) {
+    let groups: Vec<i32> = array(row, "groups");
+    match row.get::<_, Option<i32>>("queue") {
+        Some(queue) if groups.is_empty() => _ = changes.queues.insert(QueueId(queue)),
+        Some(_) => changes.groups.extend(groups.into_iter().map(GroupId)),
+        None => {
+            for (group, partition) in groups.into_iter().zip(array(row, "cursors")) {
+                changes.cursors.insert(CursorKey { group: GroupId(group), partition: PartitionId(partition) });
+            }
+        }
+    }
+    changes.partitions.extend(array(row, "partitions").into_iter().map(PartitionId));
+    changes.reports.extend(row.get::<_, Option<String>>("report"));
+}
+
+pub(crate) async fn staged(database: &Database, first: StagedId, seen: &Snapshot) -> StorageResult<Vec<StagedMessage>> {
+    let sql = include_str!("../../sql/staged_page.sql");
+    let rows = database.query(Class::Background, sql, &[&first.0, &seen.0.as_str()]).await?;
+    let read = |row: &Row| StagedMessage {
+        id: StagedId(row.get("id")),
+        tenant: row.get("tenant"),
+        queue: row.get("queue"),
+        partition: row.get("partition"),
+        transaction_id: row.get("transaction_id"),
+        payload: row.get("payload"),
+    };
+    Ok(rows.iter().map(read).collect())
+}

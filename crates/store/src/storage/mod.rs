@@ -1,0 +1,10 @@
+//! The statements behind the engine's `Storage`, which documents what each does.
+
+pub(crate) mod catalog;
+pub(crate) mod commit;
+mod cursor_row;
+pub(crate) mod dead_letters;
+pub(crate) mod journal;
+pub(crate) mod messages;
+pub(crate) mod positions;
+pub(crate) mod retention;

@@ -1,0 +1,34 @@
+use std::time::SystemTime;
+
+use freshq_engine::model::{PartitionId, QueueId};
+use freshq_engine::storage::{Expiry, OldestMessage, StorageResult, SweepPlace};
+use tokio_postgres::Row;
+
+use crate::database::{Class, Database, Param, column, sql_time, time};
+
+pub(crate) async fn oldest_messages(database: &Database, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>> {
+    let sql = include_str!("../../sql/oldest_messages.sql");
+    let rows = database.query(Class::Background, sql, &[&column(queues, |id| id.0)]).await?;
+    let read = |row: &Row| OldestMessage { queue: QueueId(row.get("queue")), created_at: time(row, "since") };
+    Ok(rows.iter().map(read).collect())
+}
+
+pub(crate) async fn expire(
+    database: &Database,
+    queue: QueueId,
+    expiry: Expiry,
+    after: SweepPlace,
+) -> StorageResult<Option<SweepPlace>> {
+    let params: [&dyn Param; _] = [
+        &queue.0,
+        &sql_time(expiry.any_before),
+        &sql_time(expiry.consumed_before),
+        &f64::from(expiry.dedup_window_seconds),
+        &sql_time(after.oldest),
+        &after.partition.0,
+    ];
+    let sql = "select * from freshq.expire($1, $2, $3, make_interval(secs => $4), $5, $6)";
+    let rows = database.query(Class::Background, sql, &params).await?;
+    let Some(oldest) = rows[0].get::<_, Option<SystemTime>>("after_since") else { return Ok(None) };
+    Ok(Some(SweepPlace { oldest: oldest.into(), partition: PartitionId(rows[0].get("after_partition")) }))
+}

@@ -1,0 +1,201 @@
+use async_trait::async_trait;
+use freshq_engine::Storage;
+use freshq_engine::model::{
+    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, Moment,
+    NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, Selector, Span, StagedId, Subscription,
+    WriterId, Written,
+};
+use freshq_engine::storage::{
+    BacklogPage, Changes, Expiry, IdRun, LockedRows, OldestMessage, OpenHead, Priority, ReadRequest, SeekTarget,
+    Snapshot, SpanRead, StagedMessage, StorageResult, SweepPlace, WantedHead,
+};
+use freshq_protocol::{Promise, Time};
+use uuid::Uuid;
+
+use crate::alerts::Alerts;
+use crate::database::{Class, Database, PoolStatus};
+use crate::listings::Listings;
+use crate::migrate::migrate;
+use crate::peers::Peers;
+use crate::storage::{catalog, commit, dead_letters, journal, messages, positions, retention};
+use crate::upkeep::Upkeep;
+
+/// A handle to the database. Clones share one pool.
+#[derive(Clone)]
+pub struct Store {
+    database: Database,
+}
+
+impl Store {
+    /// Connections are opened when they are first needed.
+    pub fn new(url: &str, connections: usize) -> StorageResult<Self> {
+        Ok(Self { database: Database::new(url, connections)? })
+    }
+
+    /// Brings the schema up to date, in one transaction. Brokers that start together take turns.
+    pub async fn migrate(&self) -> StorageResult<()> {
+        migrate(&self.database).await
+    }
+
+    pub fn pool_status(&self) -> PoolStatus {
+        self.database.status()
+    }
+
+    pub fn listings(&self) -> Listings<'_> {
+        Listings(&self.database)
+    }
+
+    pub fn upkeep(&self) -> Upkeep<'_> {
+        Upkeep(&self.database)
+    }
+
+    pub fn alerts(&self) -> Alerts<'_> {
+        Alerts(&self.database)
+    }
+
+    pub fn peers(&self) -> Peers<'_> {
+        Peers(&self.database)
+    }
+}
+
+#[async_trait]
+impl Storage for Store {
+    async fn open_heads(&self, epoch: Epoch, wanted: &[WantedHead]) -> StorageResult<Vec<Option<OpenHead>>> {
+        commit::open_heads(&self.database, epoch, wanted).await
+    }
+
+    async fn commit(&self, epoch: Epoch, writer: WriterId, commit: &Commit) -> StorageResult<Written> {
+        commit::commit(&self.database, epoch, writer, commit).await
+    }
+
+    async fn find_locked(&self, heads: &[PartitionId], cursors: &[CursorKey]) -> StorageResult<LockedRows> {
+        commit::find_locked(&self.database, heads, cursors).await
+    }
+
+    async fn read_ids(&self, epoch: Epoch, spans: &[Span], priority: Priority) -> StorageResult<Vec<Vec<IdRun>>> {
+        messages::read_ids(&self.database, epoch, spans, priority).await
+    }
+
+    async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>> {
+        messages::read_segments(&self.database, requests).await
+    }
+
+    async fn offsets_at(&self, moments: &[Moment]) -> StorageResult<Vec<Option<Offset>>> {
+        messages::offsets_at(&self.database, moments).await
+    }
+
+    async fn retained_messages(&self, queue: QueueId) -> StorageResult<u64> {
+        messages::retained(&self.database, queue).await
+    }
+
+    async fn partitions(&self, ids: &[PartitionId]) -> StorageResult<Vec<Partition>> {
+        positions::partitions(&self.database, ids).await
+    }
+
+    async fn find_partition(&self, queue: QueueId, name: Option<&str>) -> StorageResult<Option<PartitionId>> {
+        positions::find_partition(&self.database, queue, name).await
+    }
+
+    async fn positions(&self, keys: &[CursorKey]) -> StorageResult<Vec<Position>> {
+        positions::of_keys(&self.database, keys).await
+    }
+
+    async fn positions_on(&self, partitions: &[PartitionId]) -> StorageResult<Vec<Position>> {
+        positions::on_partitions(&self.database, Class::Messages, partitions).await
+    }
+
+    async fn backlog_page(&self, queue: QueueId, group: GroupId, after: &str) -> StorageResult<BacklogPage> {
+        positions::backlog_page(&self.database, queue, group, after).await
+    }
+
+    async fn changes(&self, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
+        journal::changes(&self.database, reader, since).await
+    }
+
+    async fn staged(&self, first: StagedId, snapshot: &Snapshot) -> StorageResult<Vec<StagedMessage>> {
+        journal::staged(&self.database, first, snapshot).await
+    }
+
+    async fn queues(&self, only: Option<&[QueueId]>) -> StorageResult<Vec<QueueRecord>> {
+        catalog::queues(&self.database, only).await
+    }
+
+    async fn groups(&self, ids: &[GroupId]) -> StorageResult<Vec<GroupRecord>> {
+        catalog::groups(&self.database, ids).await
+    }
+
+    async fn ensure_queues(&self, queues: &[NewQueue<'_>]) -> StorageResult<()> {
+        catalog::ensure_queues(&self.database, queues).await
+    }
+
+    async fn configure_queue(&self, queue: &NewQueue<'_>) -> StorageResult<()> {
+        catalog::configure_queue(&self.database, queue).await
+    }
+
+    async fn delete_queue(&self, queue: QueueId) -> StorageResult<()> {
+        catalog::delete_queue(&self.database, queue).await
+    }
+
+    async fn ensure_groups(
+        &self,
+        queues: &[QueueId],
+        name: &str,
+        subscription: Option<Subscription>,
+    ) -> StorageResult<()> {
+        catalog::ensure_groups(&self.database, queues, name, subscription).await
+    }
+
+    async fn ensure_discovery(
+        &self,
+        tenant: Uuid,
+        group: &str,
+        selector: Selector<'_>,
+        subscription: Subscription,
+    ) -> StorageResult<Subscription> {
+        catalog::ensure_discovery(&self.database, tenant, group, selector, subscription).await
+    }
+
+    async fn forget_discoveries(&self, tenant: Uuid, group: &str) -> StorageResult<()> {
+        catalog::forget_discoveries(&self.database, tenant, group).await
+    }
+
+    async fn set_start(&self, groups: &[GroupId], start: Time) -> StorageResult<()> {
+        catalog::set_start(&self.database, groups, start).await
+    }
+
+    async fn set_promise(&self, group: GroupId, promise: Option<Promise>) -> StorageResult<()> {
+        catalog::set_promise(&self.database, group, promise).await
+    }
+
+    async fn delete_groups(&self, groups: &[GroupId]) -> StorageResult<u64> {
+        catalog::delete_groups(&self.database, groups).await
+    }
+
+    async fn reset_groups(&self, groups: &[GroupId]) -> StorageResult<u64> {
+        catalog::reset_groups(&self.database, groups).await
+    }
+
+    async fn seek(&self, group: GroupId, only: Option<PartitionId>, target: SeekTarget) -> StorageResult<u64> {
+        catalog::seek(&self.database, group, only, target).await
+    }
+
+    async fn find_dead_letters(
+        &self,
+        filter: &DeadLetterFilter<'_>,
+        limit: usize,
+    ) -> StorageResult<Vec<DeadLetterSize>> {
+        dead_letters::oldest_first(&self.database, filter, limit).await
+    }
+
+    async fn dead_letters(&self, ids: &[DeadLetterId]) -> StorageResult<Vec<DeadLetter>> {
+        dead_letters::read(&self.database, ids).await
+    }
+
+    async fn oldest_messages(&self, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>> {
+        retention::oldest_messages(&self.database, queues).await
+    }
+
+    async fn expire(&self, queue: QueueId, expiry: Expiry, after: SweepPlace) -> StorageResult<Option<SweepPlace>> {
+        retention::expire(&self.database, queue, expiry, after).await
+    }
+}

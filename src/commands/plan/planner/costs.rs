@@ -1,0 +1,146 @@
+//! What a database takes for each kind of work: assumed, or measured with the broker's own statements.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use freshq_engine::Storage;
+use freshq_engine::model::{
+    Append, Commit, Condition, Cursor, CursorKey, CursorUpdate, Epoch, Frames, GroupId, IdHash, NewQueue, Partition,
+    Progress, QueueId, Version, WriterId,
+};
+use freshq_engine::storage::WantedHead;
+use freshq_store::{Store, segment_format};
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::Payloads;
+
+const PARTITIONS: usize = 200;
+const LARGE_SEGMENTS: usize = 16;
+const ROUNDS: usize = 40;
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Costs {
+    pub(crate) is_measured: bool,
+    /// The round trip of the smallest commit.
+    pub(crate) commit_seconds: f64,
+    pub(crate) segment_seconds: f64,
+    pub(crate) cursor_seconds: f64,
+    /// For each stored byte.
+    pub(crate) byte_seconds: f64,
+    pub(crate) max_connections: f64,
+}
+
+impl Costs {
+    /// A small cloud machine with a local SSD.
+    pub(crate) const ASSUMED: Self = Self {
+        is_measured: false,
+        commit_seconds: 1e-3,
+        segment_seconds: 12e-6,
+        cursor_seconds: 7e-6,
+        byte_seconds: 23e-9,
+        max_connections: 97.0,
+    };
+
+    /// Sets the schema up if need be, and works in a scratch queue that it deletes again.
+    pub(crate) async fn measure(url: &str, payloads: &Payloads) -> Result<Self> {
+        let store = Store::new(url, 1)?;
+        store.migrate().await?;
+        let name = format!("freshq-plan-{:08x}", fastrand::u32(..));
+        store.ensure_queues(&[NewQueue::unlisted(Uuid::nil(), &name)]).await?;
+        let record = store.queues(None).await?.into_iter().find(|record| record.queue.name == name);
+        let queue = record.context(GONE)?.queue.id;
+        let costs = async { Scratch::open(&store, queue).await?.measure(payloads).await }.await;
+        store.delete_queue(queue).await?;
+        while store.upkeep().empty_trash().await? {}
+        costs
+    }
+}
+
+const GONE: &str = "the scratch queue has gone";
+
+/// A queue to measure in, with one group.
+struct Scratch<'a> {
+    store: &'a Store,
+    epoch: Epoch,
+    group: GroupId,
+    partitions: Vec<Partition>,
+}
+
+impl<'a> Scratch<'a> {
+    async fn open(store: &'a Store, queue: QueueId) -> Result<Self> {
+        let start = store.changes(WriterId::random(), None).await?;
+        store.ensure_groups(&[queue], "plan", None).await?;
+        let record = store.queues(Some(&[queue])).await?.pop().context(GONE)?;
+        let group = record.groups.first().context(GONE)?.id;
+
+        let wanted = |number: usize| WantedHead { queue, name: number.to_string().into(), window_from: start.now };
+        let wanted: Vec<WantedHead> = (0..PARTITIONS).map(wanted).collect();
+        let mut partitions = Vec::new();
+        for (head, wanted) in store.open_heads(start.epoch, &wanted).await?.into_iter().zip(wanted) {
+            partitions.push(Partition { id: head.context(GONE)?.partition, queue, name: wanted.name });
+        }
+        Ok(Self { store, epoch: start.epoch, group, partitions })
+    }
+
+    async fn measure(&self, payloads: &Payloads) -> Result<Costs> {
+        let zero = Payloads::new(vec![serde_json::value::to_raw_value(&0)?]);
+        let tiny = Arc::new(zero.segments(1, 1).next().unwrap_or_default());
+        let messages_in_30_kb = (30_000.0 / payloads.mean_bytes).ceil() as usize;
+        let large = Arc::new(payloads.segments(messages_in_30_kb, 1).next().unwrap_or_default());
+        let large_bytes = segment_format::encode(&large).len() + size_of::<IdHash>() * large.len();
+
+        // The kinds take turns, so that a busy moment on the machine touches them all alike.
+        let mut times = [const { Vec::new() }; 4];
+        for round in 0..ROUNDS {
+            let commits = [
+                self.appends(&tiny, 1),
+                self.appends(&tiny, PARTITIONS),
+                self.appends(&large, LARGE_SEGMENTS),
+                self.cursor_updates(Version(round as i64)),
+            ];
+            for (times, commit) in times.iter_mut().zip(&commits) {
+                let started = Instant::now();
+                self.store.commit(self.epoch, WriterId::random(), commit).await?;
+                times.push(started.elapsed().as_secs_f64());
+            }
+        }
+        let [commit_seconds, many_segments, many_bytes, many_cursors] = times.map(median);
+        let each = |seconds: f64, count: usize| (seconds - commit_seconds).max(0.0) / count as f64;
+        Ok(Costs {
+            is_measured: true,
+            commit_seconds,
+            segment_seconds: each(many_segments, PARTITIONS),
+            cursor_seconds: each(many_cursors, PARTITIONS),
+            byte_seconds: each(many_bytes, LARGE_SEGMENTS * large_bytes),
+            max_connections: self.store.listings().database_facts().await?.max_connections.into(),
+        })
+    }
+
+    fn appends(&self, frames: &Arc<Frames>, count: usize) -> Commit {
+        let append = |partition: &Partition| Append {
+            partition: partition.clone(),
+            head_version: Version::default(),
+            checked_up_to: None,
+            frames: frames.clone(),
+        };
+        Commit { appends: self.partitions[..count].iter().map(append).collect(), ..Commit::default() }
+    }
+
+    fn cursor_updates(&self, version: Version) -> Commit {
+        let update = |partition: &Partition| CursorUpdate {
+            key: CursorKey { group: self.group, partition: partition.id },
+            condition: Condition::None,
+            cursor: Cursor { version, ..Cursor::default() },
+            progress: Progress::default(),
+        };
+        Commit { cursor_updates: self.partitions.iter().map(update).collect(), ..Commit::default() }
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,76 @@
+//! What a sample's messages take on disk, measured with the store's own segment code.
+
+use freshq_engine::model::{Frame, Frames};
+use freshq_store::segment_format;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+/// A segment's row without its hashes and frames, and its entry in an index whose pages are two thirds full.
+const ROW_BYTES: f64 = 66.0;
+const INDEX_BYTES: f64 = 42.0;
+/// Past this, PostgreSQL moves a row's frames into chunks of about this size in another table.
+const CHUNK_BYTES: f64 = 1996.0;
+/// A chunk's row and its index entry.
+const CHUNK_OVERHEAD: f64 = 66.0;
+const PAGE_BYTES: f64 = 8168.0;
+/// Compression is measured on about this much for each size of segment.
+const MEASURED_BYTES: f64 = 1e6;
+
+pub(crate) struct Payloads {
+    sample: Vec<Box<RawValue>>,
+    pub(crate) mean_bytes: f64,
+}
+
+impl Payloads {
+    pub(crate) fn new(sample: Vec<Box<RawValue>>) -> Self {
+        let mean_bytes = crate::sample::mean_bytes(&sample);
+        Self { sample, mean_bytes }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.sample.len()
+    }
+
+    /// Segments of `count` messages from all over the sample, with random ids.
+    pub(super) fn segments(&self, count: usize, segments: usize) -> impl Iterator<Item = Frames> {
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..segments).map(move |index| {
+            let mut frames = Frames::default();
+            for payload in self.sample.iter().cycle().skip(index * self.len() / segments).take(count) {
+                let id = Uuid::from_u128(random.u128(..)).to_string();
+                frames.push(Frame {
+                    transaction_id: id.as_bytes(),
+                    payload: payload.get().as_bytes(),
+                    ..Frame::default()
+                });
+            }
+            frames
+        })
+    }
+
+    /// For each message. No payload is used twice in a segment, which would flatter the compression.
+    pub(super) fn stored_bytes(&self, per_segment: f64) -> f64 {
+        let count = (per_segment.round() as usize).clamp(1, self.len().min(2000));
+        let segments = (MEASURED_BYTES / (self.mean_bytes + 40.0) / count as f64).ceil() as usize;
+        let mut stored = 0;
+        let mut plain = 0;
+        for frames in self.segments(count, segments) {
+            stored += segment_format::encode(&frames).len();
+            plain += frames.as_bytes().len();
+        }
+        (self.mean_bytes + 40.0) * stored as f64 / plain as f64
+    }
+
+    /// For each message, with its hash and its share of rows, indexes and half-filled pages.
+    pub(super) fn disk_bytes(&self, per_segment: f64) -> f64 {
+        let (frames, hashes) = (per_segment * self.stored_bytes(per_segment), per_segment * 16.0);
+        let in_page = |row: f64| row * PAGE_BYTES / (PAGE_BYTES - row / 2.0);
+        let in_chunks = |bytes: f64| (bytes + CHUNK_OVERHEAD * (bytes / CHUNK_BYTES + 0.5)) * 1.08;
+        let segment = match (ROW_BYTES + frames + hashes <= CHUNK_BYTES, ROW_BYTES + hashes <= CHUNK_BYTES) {
+            (true, _) => in_page(ROW_BYTES + frames + hashes),
+            (false, true) => in_page(ROW_BYTES + hashes) + in_chunks(frames),
+            (false, false) => ROW_BYTES + in_chunks(hashes) + in_chunks(frames),
+        };
+        (segment + INDEX_BYTES) / per_segment
+    }
+}

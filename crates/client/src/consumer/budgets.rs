@@ -50,7 +50,8 @@ pub struct Budgets {
 
 impl Settings {
     pub fn resolve(&self) -> Result<Budgets> {
-        let (batch_limit, timeout) = (self.batch_limit.unwrap_or(4), self.timeout.unwrap_or(Duration::from_secs(30)));
+        let batch_limit = self.batch_limit.unwrap_or(4);
+        let timeout = self.timeout.unwrap_or(Duration::from_secs(30));
         let budgets = Budgets {
             batch_limit,
             queue_size: self.queue_size.unwrap_or(batch_limit),
@@ -63,28 +64,37 @@ impl Settings {
             queue_margin: self.queue_margin.unwrap_or(Duration::from_secs(15)),
             renewal: self.renewal.unwrap_or(true),
         };
-        let Budgets { queue_size, timeout_ceiling: ceiling, .. } = budgets;
-        Err(Error::Invalid(if !(1..=limits::BATCH).contains(&batch_limit) {
-            format!("the batch limit must be from 1 to {}", limits::BATCH)
-        } else if queue_size < batch_limit {
-            format!(
-                "the queue size, {queue_size}, is below the batch limit, {batch_limit}: raise the one or lower the other"
-            )
-        } else if budgets.concurrency == 0 {
-            "the concurrency must be at least 1".to_owned()
-        } else if timeout.is_zero() || budgets.poll.is_zero() || budgets.queue_margin.is_zero() {
-            "the timeout, the poll and the queue margin must be above 0".to_owned()
-        } else if timeout > ceiling {
-            format!("the timeout, {timeout:?}, is above the timeout ceiling, {ceiling:?}")
-        } else if budgets.lease().max(budgets.poll).as_secs() >= limits::LEASE_SECONDS.into() {
-            "the lease budget and the poll must be below 7 days".to_owned()
-        } else {
-            return Ok(budgets);
-        }))
+        budgets.check().map_err(Error::Invalid)?;
+        Ok(budgets)
     }
 }
 
 impl Budgets {
+    fn check(&self) -> Result<(), String> {
+        let Self { batch_limit, queue_size, timeout, timeout_ceiling, .. } = *self;
+        if !(1..=limits::BATCH).contains(&batch_limit) {
+            return Err(format!("the batch limit must be from 1 to {}", limits::BATCH));
+        }
+        if queue_size < batch_limit {
+            return Err(format!(
+                "the queue size, {queue_size}, is below the batch limit, {batch_limit}: raise the one or lower the other"
+            ));
+        }
+        if self.concurrency == 0 {
+            return Err("the concurrency must be at least 1".to_owned());
+        }
+        if timeout.is_zero() || self.poll.is_zero() || self.queue_margin.is_zero() {
+            return Err("the timeout, the poll and the queue margin must be above 0".to_owned());
+        }
+        if timeout > timeout_ceiling {
+            return Err(format!("the timeout, {timeout:?}, is above the timeout ceiling, {timeout_ceiling:?}"));
+        }
+        if self.lease().max(self.poll).as_secs() >= limits::LEASE_SECONDS.into() {
+            return Err("the lease budget and the poll must be below 7 days".to_owned());
+        }
+        Ok(())
+    }
+
     /// The longest that stopping takes, whatever is queued.
     pub fn shutdown(&self) -> Duration {
         self.timeout_ceiling.saturating_add(self.grace).saturating_add(self.record_margin)
@@ -96,32 +106,19 @@ impl Budgets {
     }
 
     /// How long after its claim a message can start, and still end within the lease budget.
-    pub(super) fn waiting_room(&self) -> Duration {
+    pub(super) fn longest_wait_to_start(&self) -> Duration {
         self.lease() - (self.timeout + self.grace + self.record_margin)
     }
 }
 
 impl fmt::Display for Budgets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            batch_limit,
-            queue_size,
-            concurrency,
-            poll,
-            timeout,
-            timeout_ceiling,
-            grace,
-            record_margin,
-            queue_margin,
-            ..
-        } = self;
-        let (lease, shutdown, renewal) = (self.lease(), self.shutdown(), if self.renewal { "on" } else { "off" });
-        write!(
-            f,
-            "batch limit {batch_limit}, queue size {queue_size}, concurrency {concurrency}, poll {poll:?}, timeout {timeout:?}, \
-             ceiling {timeout_ceiling:?}, grace {grace:?}, record margin {record_margin:?}, queue margin {queue_margin:?}, \
-             renewal {renewal}, lease budget {lease:?}, shutdown budget {shutdown:?}"
-        )
+        write!(f, "batch limit {}, queue size {}, ", self.batch_limit, self.queue_size)?;
+        write!(f, "concurrency {}, poll {:?}, ", self.concurrency, self.poll)?;
+        write!(f, "timeout {:?}, ceiling {:?}, grace {:?}, ", self.timeout, self.timeout_ceiling, self.grace)?;
+        write!(f, "record margin {:?}, queue margin {:?}, ", self.record_margin, self.queue_margin)?;
+        write!(f, "renewal {}, ", if self.renewal { "on" } else { "off" })?;
+        write!(f, "lease budget {:?}, shutdown budget {:?}", self.lease(), self.shutdown())
     }
 }
 
@@ -136,9 +133,9 @@ mod tests {
     }
 
     #[test]
-    fn a_longer_timeout_adds_no_waiting_room() {
+    fn a_longer_timeout_lets_no_message_wait_longer() {
         let long = Settings { timeout: Some(Duration::from_secs(600)), ..Settings::default() };
-        assert_eq!(long.resolve().unwrap().waiting_room(), Duration::from_secs(15));
+        assert_eq!(long.resolve().unwrap().longest_wait_to_start(), Duration::from_secs(15));
     }
 
     #[test]

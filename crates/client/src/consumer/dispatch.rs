@@ -3,127 +3,122 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use freshq_protocol::{Message, PopQuery};
+use freshq_protocol::Message;
 use futures_util::FutureExt;
-use futures_util::future::{Fuse, FusedFuture};
+use futures_util::future::{Fuse, FusedFuture, OptionFuture};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::acks::{Origin, record_all};
-use super::heartbeat::Pulse;
-use super::lease::{self, Lease};
-use super::range::{Crew, Handler, Range};
-use super::{Budgets, Consumer, Summary};
+use super::acks;
+use super::handler::Handler;
+use super::heartbeat::Heartbeats;
+use super::lease::{Lease, LeaseTerms};
+use super::member::Member;
+use super::range::Range;
+use super::summary::Summary;
+use super::worker::Workers;
 use crate::Result;
 
-pub(super) async fn run(consumer: Consumer, handler: Handler, stop: impl Future) -> Result<Summary> {
-    let budgets = consumer.settings.resolve()?;
-    tracing::info!(queue = consumer.queue, group = consumer.group, "consuming with {budgets}");
-    let (records, line) = mpsc::unbounded_channel();
-    let recorder = AbortOnDropHandle::new(tokio::spawn(record_all(consumer.client.clone(), line)));
-    let (stopping, queued, has_room, summary, warned) = Default::default();
-    let crew = Arc::new(Crew { handler, budgets, records, stopping, queued, has_room, summary, warned });
-    let pulse = Pulse::new(budgets.concurrency);
+pub(super) async fn run(member: &Member, handler: Handler, stop: impl Future) -> Result<Summary> {
+    let budgets = member.settings.resolve()?;
+    tracing::info!(queue = member.queue, group = member.group, "consuming with {budgets}");
+    let (ack_sender, ack_receiver) = mpsc::unbounded_channel();
+    let sending_acks = AbortOnDropHandle::new(tokio::spawn(acks::send_all(member.client.clone(), ack_receiver)));
+    let heartbeats = Heartbeats::new(member, budgets.concurrency);
+    let dispatcher = Dispatcher {
+        member,
+        heartbeats: &heartbeats,
+        workers: Arc::new(Workers::new(handler, budgets, ack_sender)),
+        waiting: VecDeque::new(),
+        running: JoinSet::new(),
+    };
     let outcome = tokio::select! {
-        outcome = dispatch(&consumer, &crew, &pulse, stop) => outcome,
-        () = pulse.keep_beating(&consumer) => Ok(()),
+        outcome = dispatcher.run(stop) => outcome,
+        () = heartbeats.keep_sending() => unreachable!("heartbeats never end"),
     };
-    let summary = *crew.summary.lock();
-    drop(crew);
-    let _ = timeout(budgets.record_margin, async { tokio::join!(recorder, pulse.beat(&consumer, true)) }).await;
-    outcome.map(|()| summary)
-}
-
-async fn dispatch(consumer: &Consumer, crew: &Arc<Crew>, pulse: &Pulse, stop: impl Future) -> Result<()> {
-    let (mut waiting, mut running) = (VecDeque::<Range>::new(), JoinSet::new());
-    let (mut stop, mut claiming, mut allowed) = (pin!(stop), pin!(Fuse::terminated()), pulse.workers.subscribe());
-    let outcome = loop {
-        let workers = *allowed.borrow_and_update() as usize;
-        while let Some(range) =
-            waiting.pop_front_if(|range| running.len() < workers || range.start_by <= Instant::now())
-        {
-            match running.len() < workers {
-                true => _ = running.spawn(work(crew.clone(), range)),
-                false => crew.hand_back(range),
-            }
-        }
-        pulse.set_running(running.len() as u32);
-        if workers == 0 {
-            claiming.set(Fuse::terminated());
-            waiting.drain(..).for_each(|range| crew.hand_back(range));
-        } else if claiming.is_terminated() && (running.len() < workers || crew.has_room()) {
-            claiming.set(claim(consumer, &crew.budgets).fuse());
-        }
-        let stale_at = waiting.front().map(|range| range.start_by);
-        tokio::select! {
-            biased;
-            _ = &mut stop => break Ok(()),
-            claimed = &mut claiming => match claimed {
-                Ok(messages) => waiting.extend(ranges(consumer, crew, messages)),
-                Err(error) => break Err(error),
-            },
-            Some(_) = running.join_next() => {}
-            () = crew.has_room.notified() => {}
-            _ = allowed.changed() => {}
-            () = sleep_until(stale_at.unwrap_or_else(Instant::now)), if stale_at.is_some() => {}
-        }
-    };
-    crew.stopping.cancel();
-    claiming.set(Fuse::terminated());
-    waiting.into_iter().for_each(|range| crew.hand_back(range));
-    running.join_all().await;
+    // The workers have gone, which has closed the channel of acks.
+    let _ = timeout(budgets.record_margin, async { tokio::join!(sending_acks, heartbeats.send_last()) }).await;
     outcome
 }
 
-async fn work(crew: Arc<Crew>, range: Range) {
-    crew.work(range).await;
+struct Dispatcher<'a> {
+    member: &'a Member,
+    heartbeats: &'a Heartbeats<'a>,
+    workers: Arc<Workers>,
+    /// Ranges that have no worker yet, the oldest first.
+    waiting: VecDeque<Range>,
+    running: JoinSet<()>,
 }
 
-/// Waits for messages, through whatever trouble may pass.
-async fn claim(consumer: &Consumer, budgets: &Budgets) -> Result<Vec<Message>> {
-    let query = PopQuery {
-        batch: Some(budgets.batch_limit as i64),
-        partitions: Some(0),
-        wait: Some(true),
-        lease_seconds: Some(lease::seconds(budgets).into()),
-        consumer_group: Some(consumer.group.clone()),
-        subscription_mode: consumer.from_start.then(|| "all".to_owned()),
-        heartbeats: Some(true),
-        ..PopQuery::default()
-    };
-    let mut has_warned = false;
-    loop {
-        match consumer.client.pop(&consumer.queue, &query).await {
-            Ok(messages) if messages.is_empty() => has_warned = false,
-            Err(error) if error.is_transient() => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(%error, "cannot claim messages, and will keep trying");
-                }
-                sleep(error.pause(budgets.poll)).await;
-            }
-            outcome => return outcome,
-        }
+impl Dispatcher<'_> {
+    /// Once it is stopped, running handlers finish and all other messages are handed back.
+    async fn run(mut self, stop: impl Future) -> Result<Summary> {
+        let outcome = self.dispatch_until(stop).await;
+        self.workers.stopping.cancel();
+        self.hand_back_waiting();
+        self.running.join_all().await;
+        outcome.map(|()| self.workers.tally.summary())
     }
-}
 
-/// A claim's messages, which are not none, by partition.
-fn ranges(consumer: &Consumer, crew: &Crew, messages: Vec<Message>) -> Vec<Range> {
-    crew.queued.fetch_add(messages.len(), Relaxed);
-    let lease = Lease::hold(&consumer.client, messages[0].lease_id.clone(), &crew.budgets);
-    let (mut ranges, start_by) = (Vec::<Range>::new(), Instant::now() + crew.budgets.waiting_room());
-    for message in messages {
-        match ranges.last_mut().filter(|range| range.origin.partition_id == message.partition_id) {
-            Some(range) => range.messages.push_back(message),
-            None => {
-                let (partition_id, lost) = (message.partition_id.clone(), lease.lost.child_token());
-                let origin = Arc::new(Origin { lease: lease.clone(), partition_id, lost });
-                ranges.push(Range { origin, messages: [message].into(), start_by });
+    async fn dispatch_until(&mut self, stop: impl Future) -> Result<()> {
+        let budgets = self.workers.budgets;
+        let mut stop = pin!(stop);
+        // The claim in flight, if there is one. It outlasts the turns of the loop.
+        let mut claim = pin!(Fuse::terminated());
+        let mut allowed_workers = self.heartbeats.allowed_workers();
+        loop {
+            let allowed = *allowed_workers.borrow_and_update() as usize;
+            self.start_waiting(allowed);
+            let wants_more = self.running.len() < allowed || self.workers.has_room_for_a_claim();
+            if allowed == 0 {
+                claim.set(Fuse::terminated());
+                self.hand_back_waiting();
+            } else if wants_more && claim.is_terminated() {
+                claim.set(self.member.claim(&budgets).fuse());
+            }
+
+            let oldest_goes_stale = OptionFuture::from(self.waiting.front().map(|range| sleep_until(range.start_by)));
+            tokio::select! {
+                biased;
+                _ = &mut stop => return Ok(()),
+                claimed = &mut claim => self.enqueue(claimed?),
+                Some(_) = self.running.join_next() => {}
+                () = self.workers.room_made.notified() => {}
+                _ = allowed_workers.changed() => {}
+                Some(()) = oldest_goes_stale => {}
             }
         }
     }
-    ranges
+
+    /// `messages` are those of one claim, so there is at least one.
+    fn enqueue(&mut self, messages: Vec<Message>) {
+        let budgets = &self.workers.budgets;
+        self.workers.count_queued(messages.len());
+        let lease = Lease::hold(&self.member.client, messages[0].lease_id.clone(), LeaseTerms::within(budgets));
+        let start_by = Instant::now() + budgets.longest_wait_to_start();
+        self.waiting.extend(Range::split(messages, &lease, start_by));
+    }
+
+    /// Starts as many ranges as are allowed, and hands back those of the others that have waited too long.
+    fn start_waiting(&mut self, allowed: usize) {
+        while self.running.len() < allowed
+            && let Some(range) = self.waiting.pop_front()
+        {
+            let workers = self.workers.clone();
+            self.running.spawn(async move { workers.run(range).await });
+        }
+        self.heartbeats.set_running(self.running.len() as u32);
+        while let Some(range) = self.waiting.pop_front_if(|range| range.is_stale()) {
+            self.workers.hand_back(range);
+        }
+    }
+
+    fn hand_back_waiting(&mut self) {
+        for range in self.waiting.drain(..) {
+            self.workers.hand_back(range);
+        }
+    }
 }

@@ -7,63 +7,96 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::Consumer;
+use super::member::Member;
 
 const EVERY: Duration = Duration::from_millis(500);
+/// Below this, every JSON parser keeps a number exact.
+const EXACT_IN_JSON: u64 = 1 << 53;
 
-pub(super) struct Pulse {
-    id: u64,
-    /// Ranges that may run at once.
-    pub(super) workers: watch::Sender<u32>,
-    load: Mutex<Load>,
+pub(super) struct Heartbeats<'a> {
+    member: &'a Member,
+    consumer_id: u64,
+    /// How many ranges may run at once.
+    allowed_workers: watch::Sender<u32>,
+    busy_time: Mutex<BusyTime>,
 }
 
-struct Load {
-    running: u32,
-    since: Instant,
-    busy_seconds: f64,
-}
+impl<'a> Heartbeats<'a> {
+    pub(super) fn new(member: &'a Member, workers: u32) -> Self {
+        Self {
+            member,
+            consumer_id: fastrand::u64(..EXACT_IN_JSON),
+            allowed_workers: watch::Sender::new(workers),
+            busy_time: Mutex::new(BusyTime { running: 0, counted_until: Instant::now(), seconds: 0.0 }),
+        }
+    }
 
-impl Pulse {
-    pub(super) fn new(workers: u32) -> Self {
-        let load = Load { running: 0, since: Instant::now(), busy_seconds: 0.0 };
-        Self { id: fastrand::u64(..1 << 53), workers: watch::Sender::new(workers), load: Mutex::new(load) }
+    pub(super) fn allowed_workers(&self) -> watch::Receiver<u32> {
+        self.allowed_workers.subscribe()
     }
 
     pub(super) fn set_running(&self, running: u32) {
-        self.load.lock().set(running);
+        let mut busy_time = self.busy_time.lock();
+        busy_time.count_until(Instant::now());
+        busy_time.running = running;
     }
 
-    pub(super) async fn keep_beating(&self, consumer: &Consumer) {
+    /// It never returns.
+    pub(super) async fn keep_sending(&self) {
         loop {
-            if let Some(share) = self.beat(consumer, false).await.filter(|_| consumer.autoscale) {
-                let workers = share.min(consumer.settings.concurrency.unwrap_or(u32::MAX));
-                if workers != *self.workers.borrow() {
-                    tracing::info!(workers, "following the promise");
-                    self.workers.send_replace(workers);
-                }
+            let share = self.send(self.next_heartbeat()).await;
+            if self.member.autoscale
+                && let Some(share) = share
+            {
+                self.follow(share);
             }
             sleep(EVERY).await;
         }
     }
 
-    /// Returns this process's share, if the broker answers and the group has a promise.
-    pub(super) async fn beat(&self, consumer: &Consumer, leaving: bool) -> Option<u32> {
-        let (running, busy_seconds) = {
-            let load = &mut *self.load.lock();
-            load.set(load.running);
-            (load.running, std::mem::take(&mut load.busy_seconds))
-        };
-        let workers = running.max(*self.workers.borrow());
-        let beat = Heartbeat { consumer: self.id, workers, busy_seconds, autoscale: consumer.autoscale, leaving };
-        consumer.client.heartbeat(&consumer.queue, &consumer.group, &beat).await.ok()?.workers
+    /// Lets the broker give this process's share to the others at once.
+    pub(super) async fn send_last(&self) {
+        self.send(Heartbeat { leaving: true, ..self.next_heartbeat() }).await;
+    }
+
+    fn follow(&self, share: u32) {
+        let workers = self.member.settings.concurrency.map_or(share, |most| share.min(most));
+        if workers != *self.allowed_workers.borrow() {
+            tracing::info!(workers, "following the promise");
+            self.allowed_workers.send_replace(workers);
+        }
+    }
+
+    fn next_heartbeat(&self) -> Heartbeat {
+        let mut busy_time = self.busy_time.lock();
+        busy_time.count_until(Instant::now());
+        Heartbeat {
+            consumer: self.consumer_id,
+            // After the share has shrunk, the ranges that are running still finish.
+            workers: busy_time.running.max(*self.allowed_workers.borrow()),
+            busy_seconds: std::mem::take(&mut busy_time.seconds),
+            autoscale: self.member.autoscale,
+            leaving: false,
+        }
+    }
+
+    /// Returns this process's share of the workers, if the broker answers and the group has a promise.
+    async fn send(&self, heartbeat: Heartbeat) -> Option<u32> {
+        let Member { client, queue, group, .. } = self.member;
+        client.heartbeat(queue, group, &heartbeat).await.ok()?.workers
     }
 }
 
-impl Load {
-    fn set(&mut self, running: u32) {
-        let last = std::mem::replace(&mut self.since, Instant::now());
-        self.busy_seconds += f64::from(self.running) * (self.since - last).as_secs_f64();
-        self.running = running;
+/// The time that all workers together have been running since the last heartbeat.
+struct BusyTime {
+    running: u32,
+    counted_until: Instant,
+    seconds: f64,
+}
+
+impl BusyTime {
+    fn count_until(&mut self, now: Instant) {
+        self.seconds += f64::from(self.running) * (now - self.counted_until).as_secs_f64();
+        self.counted_until = now;
     }
 }

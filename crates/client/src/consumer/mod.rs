@@ -1,91 +1,64 @@
-//! The consumer runtime. A claim's messages from one partition are a *range*, which one worker runs in order.
+//! The consumer runtime. `dispatch` claims messages under a `lease`, splits them into a `range` for each partition,
+//! and gives each range to a `worker`, which calls the `handler`. `acks` sends the results, and `heartbeat` tells the
+//! broker how busy the workers are.
 
 mod acks;
 mod budgets;
 mod dispatch;
+mod handler;
 mod heartbeat;
 mod lease;
+mod member;
+mod outcome;
 mod range;
-
-use std::fmt::Display;
-use std::sync::Arc;
-use std::time::Duration;
+mod summary;
+mod worker;
 
 use freshq_protocol::Message;
 use futures_util::FutureExt;
 
 pub use budgets::{Budgets, Settings};
+pub use outcome::Outcome;
+pub use summary::Summary;
 
+use self::handler::Handler;
+use self::member::Member;
 use crate::{Client, Result};
-
-/// What a handler makes of its message. `()` and `Ok` complete it, and `Err` fails it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    Complete,
-    /// Spends a retry. After the queue's `retryLimit` the message is dead-lettered with this error.
-    Fail(String),
-    /// Comes again after this long, and spends no retry.
-    Retry(Duration),
-    DeadLetter(String),
-}
-
-impl From<()> for Outcome {
-    fn from((): ()) -> Self {
-        Self::Complete
-    }
-}
-
-impl<T: Into<Self>, E: Display> From<Result<T, E>> for Outcome {
-    fn from(result: Result<T, E>) -> Self {
-        result.map_or_else(|error| Self::Fail(format!("{error:#}")), Into::into)
-    }
-}
-
-/// What a consumer did, in messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    pub completed: u64,
-    pub failed: u64,
-    /// Claimed, and returned without having started.
-    pub handed_back: u64,
-    /// Ranges that waited too long to start (code 0105).
-    pub stale_ranges: u64,
-}
 
 /// Reads a queue as a member of a group.
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens until it is run"]
 pub struct Consumer {
-    client: Client,
-    queue: String,
-    group: String,
-    settings: Settings,
-    from_start: bool,
-    autoscale: bool,
+    member: Member,
 }
 
 impl Client {
     pub fn consumer(&self, queue: &str, group: &str) -> Consumer {
-        let (queue, group, settings) = (queue.to_owned(), group.to_owned(), Settings::default());
-        Consumer { client: self.clone(), queue, group, settings, from_start: false, autoscale: false }
+        let member = Member {
+            client: self.clone(),
+            queue: queue.to_owned(),
+            group: group.to_owned(),
+            settings: Settings::default(),
+            from_start: false,
+            autoscale: false,
+        };
+        Consumer { member }
     }
 }
 
 impl Consumer {
     pub fn settings(self, settings: Settings) -> Self {
-        Self { settings, ..self }
+        Self { member: Member { settings, ..self.member } }
     }
 
     /// If the group is new, it begins at the oldest message and not at the next one.
     pub fn from_start(self) -> Self {
-        Self { from_start: true, ..self }
+        Self { member: Member { from_start: true, ..self.member } }
     }
 
     /// Runs this process's share of the workers that the group's promise asks for.
     pub fn autoscale(self) -> Self {
-        Self { autoscale: true, ..self }
+        Self { member: Member { autoscale: true, ..self.member } }
     }
 
     /// Calls `handler` for each message until `stop` resolves. Only a refusal that cannot pass, such as
@@ -98,8 +71,8 @@ impl Consumer {
     where
         F: Future<Output: Into<Outcome>> + Send + 'static,
     {
-        let handler = move |mut one: Vec<Message>| handler(one.swap_remove(0)).map(Into::into).boxed();
-        dispatch::run(self, range::Handler { call: Arc::new(handler), takes: 1 }, stop).await
+        let function = move |mut one: Vec<Message>| handler(one.swap_remove(0)).map(Into::into).boxed();
+        dispatch::run(&self.member, Handler { function: Box::new(function), batch_size: 1 }, stop).await
     }
 
     /// Calls `handler` with up to the batch limit of one partition's messages. Completing counts for
@@ -112,7 +85,7 @@ impl Consumer {
     where
         F: Future<Output: Into<Outcome>> + Send + 'static,
     {
-        let handler = move |batch| handler(batch).map(Into::into).boxed();
-        dispatch::run(self, range::Handler { call: Arc::new(handler), takes: usize::MAX }, stop).await
+        let function = move |batch| handler(batch).map(Into::into).boxed();
+        dispatch::run(&self.member, Handler { function: Box::new(function), batch_size: usize::MAX }, stop).await
     }
 }

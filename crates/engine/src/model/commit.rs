@@ -18,9 +18,9 @@ pub struct Commit {
     pub cursor_updates: Vec<CursorUpdate>,
     /// Dead letters to add. This field and the next two need [`Atomicity::Whole`].
     pub dead_letters: Vec<NewDeadLetter>,
-    /// Dead letters to remove. Each must still exist.
+    /// Dead letters to remove. Each must still exist, and be named only once.
     pub replayed: Vec<DeadLetterId>,
-    /// Staged messages to remove. Each must still exist.
+    /// Staged messages to remove. Each must still exist, and be named only once.
     pub unstaged: Vec<StagedId>,
 }
 
@@ -63,7 +63,7 @@ pub struct Append {
     pub partition: Partition,
     /// A version that the partition's head has had. It only helps the storage to find the head.
     pub head_version: Version,
-    /// None of the ids occurs before this offset, and the storage checks from here on. None checks nothing.
+    /// None of the ids occurs before this offset, and the storage checks from its segment on. None checks nothing.
     pub checked_up_to: Option<Offset>,
     pub frames: Arc<Frames>,
 }

@@ -20,7 +20,8 @@ use crate::storage::{ReadEnd, SpanRead, StorageError};
 /// A statement failed, or the storage's clock did not agree that a lease or a delay had ended.
 const PAUSE_AFTER_REFUSAL_SECONDS: f64 = 0.005;
 const PAUSE_WHILE_LOCKED_SECONDS: f64 = 0.1;
-const PAUSE_AFTER_DAMAGE_SECONDS: f64 = 5.0;
+/// A segment is damaged, or the storage will not take a dead letter. Trying again soon would only fail other pops.
+const PAUSE_WHILE_BLOCKED_SECONDS: f64 = 5.0;
 
 /// What a pop got.
 pub struct Delivery {
@@ -194,7 +195,7 @@ impl Claim {
                 ReadEnd::Complete => plans.emptied.push(index),
                 ReadEnd::Damaged(damage) => {
                     session.context.stats().complain("a partition is blocked", &damage);
-                    *ending = Claimed::PausedUntil(now.plus(PAUSE_AFTER_DAMAGE_SECONDS));
+                    *ending = Claimed::PausedUntil(now.plus(PAUSE_WHILE_BLOCKED_SECONDS));
                     plans.failure = Some(StorageError::from(damage).into());
                 }
                 ReadEnd::NoRoomFor(bytes) if bytes > SMALL_BYTES => *ending = Claimed::NeedsOwnReply,
@@ -276,6 +277,10 @@ impl Claim {
             Err(Error::Storage(StorageError::Conflict)) => {
                 session.positions.refresh(vec![slot.reservation.key]).await?;
                 Outcome::Stale
+            }
+            Err(error @ Error::Storage(StorageError::Rejected(_))) => {
+                slot.ending = Claimed::PausedUntil(session.now().plus(PAUSE_WHILE_BLOCKED_SECONDS));
+                return Err(error);
             }
             Err(error) => return Err(error),
         };

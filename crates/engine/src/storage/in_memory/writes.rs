@@ -68,10 +68,12 @@ impl Tables {
     }
 
     fn applies_whole(&self, commit: &Commit) -> bool {
+        let replayed = self.dead_letters.keys().filter(|id| commit.replayed.contains(id));
+        let unstaged = self.staged.keys().filter(|id| commit.unstaged.contains(id));
         commit.appends.iter().all(|append| self.may_append(append))
             && commit.cursor_updates.iter().all(|update| self.may_update(update))
-            && commit.replayed.iter().all(|id| self.dead_letters.contains_key(id))
-            && commit.unstaged.iter().all(|id| self.staged.contains_key(id))
+            && replayed.count() == commit.replayed.len()
+            && unstaged.count() == commit.unstaged.len()
     }
 
     fn may_append(&self, append: &Append) -> bool {

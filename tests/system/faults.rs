@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -89,15 +90,19 @@ async fn a_transaction_whose_client_hung_up_still_frees_its_partition() {
     broker.push("q", "p", [1, 2]).await;
     let mut ack = broker.pop("q", "batch=1&leaseSeconds=3600").await.remove(0);
     ack["type"] = "ack".into();
-    let obstacle = postgres.connect("app").await;
-    obstacle.batch_execute("begin; select from freshq.cursors for update").await.unwrap();
-    let is_blocked = async || postgres.sql("select count(*) from pg_locks where not granted").await == "1";
+    // The statement waits in the middle of its commit. It is a trigger, since a wait for a lock would soon be given up.
+    let gate = "create table gate (); create function wait_for_gate() returns trigger security definer language plpgsql
+        as $$ begin while not exists (select from gate) loop perform pg_sleep(0.01); end loop; return new; end $$;
+        create trigger wait_for_gate before update on freshq.cursors for each row execute function wait_for_gate()";
+    postgres.sql(gate).await;
+    let is_blocked =
+        async || postgres.sql("select count(*) from pg_stat_activity where wait_event = 'PgSleep'").await == "1";
     tokio::select! {
         reply = broker.call("POST", "transaction", json!({"operations": [ack]})) => panic!("{reply:?}"),
         () = eventually("its statement waits", is_blocked) => {}
     }
     broker.get("/health").await;
-    obstacle.batch_execute("rollback").await.unwrap();
+    postgres.sql("insert into gate default values").await;
     assert_eq!(payloads(&broker.pop("q", "wait=true").await), json!([2]));
 }
 
@@ -142,4 +147,47 @@ async fn a_wrong_clock_and_an_odd_zone_change_nothing() {
                 .contains(&broker.get(&format!("lag?queue={queue}")).await[0]["oldestSeconds"].as_f64().unwrap())
         );
     }
+}
+
+#[tokio::test]
+async fn sigterm_ends_a_pop_that_waits_for_its_batch_to_fill() {
+    let (_postgres, mut broker) = start().await;
+    broker.configure("q", json!({"minPopWaitTime": 60_000})).await;
+    let (messages, ()) = tokio::join!(broker.pop("q", "batch=10&wait=true&timeout=300000"), async {
+        broker.parked(1).await;
+        broker.push("q", "p", [1]).await;
+        broker.process.signal(Signal::TERM);
+    });
+    assert_eq!(payloads(&messages), json!([1]));
+    assert!(broker.process.ended().await.success());
+}
+
+#[tokio::test]
+async fn connections_that_go_silent_are_replaced() {
+    let postgres = Postgres::start("");
+    let proxy = Proxy::start(postgres.port, "").await;
+    let broker = Broker::start(&format!("postgres://app@127.0.0.1:{}/app", proxy.port), "").await;
+    join_all((0..20).map(async |n| broker.push(&n.to_string(), "p", [n]).await)).await;
+    broker.get("dlq").await;
+    proxy.silence_open_connections();
+    let pushes = eventually("pushes work", async || broker.try_push("q", "p", [1]).await.status == 201);
+    let listings = eventually("listings work", async || broker.call("GET", "dlq", "").await.status == 200);
+    tokio::join!(pushes, listings);
+    assert_eq!(payloads(&broker.pop("0", "wait=true").await), json!([0]));
+}
+
+#[tokio::test]
+async fn without_a_free_connection_slot_the_broker_goes_on_with_those_that_it_holds() {
+    let (postgres, broker) = start().await;
+    broker.push("q", "p", [0]).await;
+    postgres.sql("alter role app connection limit 0").await;
+    let round_trips = async |client: u32| {
+        let queue = client.to_string();
+        for round in 0..10 {
+            broker.push(&queue, "p", [round]).await;
+            broker.ack(&broker.pop(&queue, "wait=true").await, "completed").await;
+            broker.get("dlq").await;
+        }
+    };
+    join_all((0..20).map(round_trips)).await;
 }

@@ -37,3 +37,16 @@ async fn messages_wait_while_no_broker_runs_and_several_append_them_once_in_orde
     eventually("all are appended", async || postgres.sql("select count(*) from freshq.staged").await == "0").await;
     assert_eq!(payloads(&broker.drain("g", "q").await), json!(Vec::from_iter(0..18_000)));
 }
+
+#[tokio::test]
+async fn a_payload_keeps_the_limit_on_nesting() {
+    let (postgres, broker) = start().await;
+    let application = postgres.connect("app").await;
+    let push = async |payload: &str| application.batch_execute(&format!("select freshq.push('q', '{payload}')")).await;
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    assert!(format!("{:?}", push(&nested(129)).await.unwrap_err()).contains("limit of 128"));
+    push(&nested(128)).await.unwrap();
+    push(&json!(format!("\"{}", "[".repeat(200))).to_string()).await.unwrap();
+    eventually("both are appended", async || postgres.sql("select count(*) from freshq.staged").await == "0").await;
+    assert_eq!(broker.get("resources/queues/q").await["totals"]["total"], 2);
+}

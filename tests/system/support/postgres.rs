@@ -113,6 +113,17 @@ impl Postgres {
         messages.iter().rev().find_map(value).unwrap_or_default()
     }
 
+    /// Runs statements in a transaction that stays open until the client is dropped.
+    pub(crate) async fn hold(&self, statements: &str) -> Client {
+        let holder = self.connect("postgres").await;
+        holder.batch_execute(&format!("begin; {statements}")).await.unwrap();
+        holder
+    }
+
+    pub(crate) async fn waiting_for_locks(&self) -> u32 {
+        self.sql("select count(*) from pg_locks where not granted").await.parse().unwrap()
+    }
+
     pub(crate) async fn set(&self, setting: &str, value: &str) {
         self.sql(&format!("alter system set {setting} = '{value}'")).await;
         self.control(&["reload"]);

@@ -1,0 +1,113 @@
+use freshq_engine::model::{
+    Append, Commit, Condition, Cursor, CursorUpdate, DeadLetterFilter, Epoch, Hold, LeaseId, NewDeadLetter, Offset,
+};
+use freshq_engine::storage::{LockedRows, StorageError};
+use freshq_protocol::Time;
+
+use super::{Backend, Fixture, TENANT, WRITER, append, frames, on_both_storages};
+
+on_both_storages!(
+    an_append_applies_unless_one_of_its_ids_is_in_the_unchecked_part,
+    a_cursor_update_needs_its_version_and_its_condition,
+    a_whole_commit_applies_whole_or_not_at_all,
+    a_dead_letter_can_be_replayed_only_once,
+    nothing_applies_in_another_epoch,
+    a_locked_row_fails_a_commit_and_can_be_found,
+);
+
+async fn an_append_applies_unless_one_of_its_ids_is_in_the_unchecked_part(it: &Fixture) {
+    it.push(&it.a, &["1"]).await;
+    it.push(&it.a, &["2"]).await;
+    let try_append = async |id, checked_up_to| {
+        let checked = Append { checked_up_to: Some(Offset(checked_up_to)), ..append(&it.a, &[id]) };
+        let appends = vec![checked, append(&it.b, &[id])];
+        let written = it.commit(Commit { appends, ..Commit::default() }).await.unwrap();
+        assert!(written.appends[1].is_some(), "the other append applies by itself");
+        written.appends[0].map(|head| head.end)
+    };
+    assert_eq!(try_append("2", 1).await, None);
+    assert_eq!(try_append("1", 1).await, Some(Offset(3)));
+    assert_eq!(try_append("3", 0).await, Some(Offset(4)));
+    assert_eq!(try_append("4", 9).await, None, "a check past the end is from another history");
+    assert_eq!(it.stored(&it.a).await, ["1", "2", "1", "3"]);
+    assert_eq!(it.head("a", Time::EPOCH).await.unwrap().end, Offset(4));
+}
+
+async fn a_cursor_update_needs_its_version_and_its_condition(it: &Fixture) {
+    it.push(&it.a, &["1", "2"]).await;
+    let lease_for = async |seconds: f64, condition| {
+        let update = it.move_to(&it.a, 0).await;
+        let hold = Hold::Leased { lease: LeaseId(7), end: Offset(2), until: it.now().await.plus(seconds) };
+        CursorUpdate { condition, cursor: Cursor { hold, consumed: 5, ..update.cursor }, ..update }
+    };
+    let first = lease_for(1000.0, Condition::None).await;
+    assert!(it.try_update(first.clone()).await);
+    assert!(!it.try_update(first.clone()).await);
+    assert_eq!(it.position(&it.a).await.cursor, Cursor { version: first.cursor.version.next(), ..first.cursor });
+
+    assert!(!it.try_update(lease_for(1000.0, Condition::HoldHasEnded).await).await);
+    assert!(it.try_update(lease_for(-1.0, Condition::HoldIsLive).await).await);
+    assert!(!it.try_update(lease_for(1000.0, Condition::HoldIsLive).await).await);
+    assert!(it.try_update(lease_for(1000.0, Condition::HoldHasEnded).await).await);
+}
+
+async fn a_whole_commit_applies_whole_or_not_at_all(it: &Fixture) {
+    it.push(&it.a, &["1"]).await;
+    let stale = it.move_to(&it.a, 1).await;
+    assert!(it.try_update(it.move_to(&it.a, 0).await).await);
+    let with =
+        |update| Commit { appends: vec![append(&it.b, &["2"])], cursor_updates: vec![update], ..Commit::whole() };
+    assert!(matches!(it.commit(with(stale)).await, Err(StorageError::Conflict)));
+    assert!(it.stored(&it.b).await.is_empty());
+
+    it.commit(with(it.move_to(&it.a, 1).await)).await.unwrap();
+    assert_eq!(it.stored(&it.b).await, ["2"]);
+    assert_eq!(it.position(&it.a).await.cursor.position, Offset(1));
+}
+
+async fn a_dead_letter_can_be_replayed_only_once(it: &Fixture) {
+    let created_at = it.push(&it.a, &["1"]).await;
+    let error = "no\0good".to_owned();
+    let letter =
+        NewDeadLetter { key: it.key(&it.a), offset: Offset(0), created_at, retries: 3, error, frames: frames(&["1"]) };
+    let cursor_updates = vec![it.move_to(&it.a, 1).await];
+    it.commit(Commit { cursor_updates, dead_letters: vec![letter.clone()], ..Commit::whole() }).await.unwrap();
+
+    let of_group = |group| DeadLetterFilter { tenant: TENANT, group: Some(group), ..DeadLetterFilter::default() };
+    assert!(it.storage().find_dead_letters(&of_group("other"), 10).await.unwrap().is_empty());
+    let id = it.storage().find_dead_letters(&of_group("g"), 10).await.unwrap()[0].id;
+    let stored = it.storage().dead_letters(&[id]).await.unwrap().remove(0);
+    assert_eq!((&stored.partition, stored.created_at, stored.retries), (&it.a, created_at, 3));
+    assert_eq!((stored.error, stored.frames), (letter.error, letter.frames));
+
+    let replay = |replayed| it.commit(Commit { appends: vec![append(&it.a, &["1"])], replayed, ..Commit::whole() });
+    assert!(matches!(replay(vec![id, id]).await, Err(StorageError::Conflict)));
+    replay(vec![id]).await.unwrap();
+    assert!(matches!(replay(vec![id]).await, Err(StorageError::Conflict)));
+    assert_eq!(it.stored(&it.a).await, ["1", "1"]);
+}
+
+async fn nothing_applies_in_another_epoch(it: &Fixture) {
+    let commit = Commit { appends: vec![append(&it.a, &["1"])], ..Commit::default() };
+    let outcome = it.storage().commit(Epoch(it.epoch.0.plus(1.0)), WRITER, &commit).await;
+    assert!(matches!(outcome, Err(StorageError::Restarted)));
+    assert!(it.stored(&it.a).await.is_empty());
+}
+
+async fn a_locked_row_fails_a_commit_and_can_be_found(it: &Fixture) {
+    let _holder = match &it.backend {
+        Backend::Memory(storage) => {
+            storage.set_locked(LockedRows { heads: [it.a.id].into_iter().collect(), ..LockedRows::default() });
+            None
+        }
+        Backend::Postgres { server, .. } => {
+            Some(server.hold(&format!("select from freshq.heads where partition = {} for update", it.a.id)).await)
+        }
+    };
+    let appends = vec![append(&it.a, &["1"]), append(&it.b, &["1"])];
+    assert!(matches!(it.commit(Commit { appends, ..Commit::default() }).await, Err(StorageError::Locked)));
+    assert!(it.stored(&it.b).await.is_empty());
+    let locked = it.storage().find_locked(&[it.a.id, it.b.id], &[it.key(&it.a)]).await.unwrap();
+    assert_eq!(Vec::from_iter(locked.heads), [it.a.id]);
+    assert!(locked.cursors.is_empty());
+}

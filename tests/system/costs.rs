@@ -106,13 +106,13 @@ async fn configuring_a_queue_again_spends_no_id() {
 #[tokio::test]
 async fn too_many_items_are_refused_before_the_rest_is_parsed() {
     let (_postgres, broker) = start().await;
-    // The bodies end in the middle, which a parser that went on would complain of instead.
+    // Each list ends with a number, which a parser that went on would complain of instead.
     let items = r#"{"queue":"q","payload":1},"#.repeat(100_002);
     let operations = r#"{"type":"push","items":[{"queue":"q","payload":1},{"queue":"q","payload":1}]},"#.repeat(50_002);
     for (path, body) in [
-        ("push", format!(r#"{{"items":[{items}"#)),
-        ("transaction", format!(r#"{{"operations":[{{"type":"push","items":[{items}"#)),
-        ("transaction", format!(r#"{{"operations":[{operations}"#)),
+        ("push", format!(r#"{{"items":[{items}7]}}"#)),
+        ("transaction", format!(r#"{{"operations":[{{"type":"push","items":[{items}7]}}]}}"#)),
+        ("transaction", format!(r#"{{"operations":[{operations}{{"type":"push","items":[7]}}]}}"#)),
     ] {
         let reply = broker.call("POST", path, body).await;
         assert!(reply.status == 400 && reply.text.contains("100000"), "{reply:?}");

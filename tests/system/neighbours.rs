@@ -76,7 +76,7 @@ async fn pushes_that_wait_for_a_rate_limit_leave_the_buffers_to_others() {
     tokio::select! {
         reply = broker.try_push("slow", "p", [&*large]) => panic!("{reply:?}"),
         () = async {
-            let is_waiting = async || broker.metric(r#"backpressure_ring_buffer_depth{controller="limit"}"#).await == 1.0;
+            let is_waiting = async || broker.metric(r#"backpressure_ring_buffer_occupancy{controller="limit""#).await > 0.0;
             eventually("the push waits", is_waiting).await;
             broker.push("other", "p", [&*large]).await;
             assert_neighbour_works(&broker).await;

@@ -120,3 +120,16 @@ async fn too_many_items_are_refused_before_the_rest_is_parsed() {
     let large_options = json!({"queue": "q", "options": {"unknown": vec![0; 200_000]}});
     assert_eq!(broker.call("POST", "configure", large_options).await.status, 413);
 }
+
+#[tokio::test]
+async fn brokers_that_race_for_staged_messages_take_no_statement_for_each_queue() {
+    let (postgres, first) = start().await;
+    let second = Broker::start(&postgres.url(), "").await;
+    let drain = async {
+        postgres.sql("select freshq.push(n::text, '1') from generate_series(1, 1000) n").await;
+        eventually("all are appended", async || postgres.sql("select count(*) from freshq.staged").await == "0").await;
+    };
+    let of_first = async { assert!(statements_for(&first, drain).await < 300.0) };
+    assert!(statements_for(&second, of_first).await < 300.0);
+    assert_eq!(postgres.sql("select sum(next) from freshq.heads").await, "1000");
+}

@@ -50,7 +50,7 @@ struct Loops<'a> {
 }
 
 impl Loops<'_> {
-    /// A loop that returns has nothing to do with these settings, and is not started again.
+    /// A loop returns only if the settings turn it off, and is then not started again.
     fn supervise<F>(&mut self, name: &'static str, run: impl Fn(Arc<Services>) -> F + Send + 'static)
     where
         F: Future<Output = ()> + Send,

@@ -67,8 +67,15 @@ impl Client {
     }
 
     pub(crate) fn request<'a>(&'a self, method: Method, path: &[&'a str]) -> Request<'a> {
-        let (query, body, timeout) = (String::new(), Bytes::new(), Duration::from_secs(30));
-        Request { client: self, method, path: path.to_vec(), query, body, timeout, is_repeatable: true }
+        Request {
+            client: self,
+            method,
+            path: path.to_vec(),
+            query: String::new(),
+            body: Bytes::new(),
+            timeout: Duration::from_secs(30),
+            is_repeatable: true,
+        }
     }
 }
 

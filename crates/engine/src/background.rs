@@ -22,7 +22,7 @@ const COUNT_IDLE_EVERY: usize = 20_000;
 
 pub(crate) fn start(session: &Arc<Session>) {
     spawn(session, async |session| follow_journal(&session).await);
-    spawn(session, async |session| ring_alarms(&session).await);
+    spawn(session, async |session| wake_due_partitions(&session).await);
     spawn(session, async |session| tidy(&session).await);
     spawn(session, async |session| session.scans.run().await);
     spawn(session, async |session| drain_staged(&session).await);
@@ -51,20 +51,20 @@ async fn follow_journal(session: &Session) {
 }
 
 /// Readies the partitions whose lease or delay has ended.
-async fn ring_alarms(session: &Session) {
-    let agenda = &session.agenda;
+async fn wake_due_partitions(session: &Session) {
+    let schedule = &session.schedule;
     loop {
         let now = session.now();
-        for group in agenda.take_alarms(now).into_iter().filter_map(|id| session.catalog.group(id)) {
+        for group in schedule.take_alarms(now).into_iter().filter_map(|id| session.catalog.group(id)) {
             group.wake_due(now);
         }
-        let Some(next) = agenda.next_alarm() else {
-            agenda.has_earlier_alarm.notified().await;
+        let Some(next) = schedule.next_alarm() else {
+            schedule.has_earlier_alarm.notified().await;
             continue;
         };
         // The clock may be corrected meanwhile, so no sleep is long.
         let pause = Duration::from_secs_f64(next.since(now).clamp(0.001, 1.0));
-        let _ = timeout(pause, agenda.has_earlier_alarm.notified()).await;
+        let _ = timeout(pause, schedule.has_earlier_alarm.notified()).await;
     }
 }
 
@@ -73,7 +73,7 @@ async fn tidy(session: &Session) {
         sleep(TIDY_EVERY).await;
         // If it fails, the follower reads them instead.
         let _ = session.follower.refresh_inexact().await;
-        if session.agenda.take_added_partitions(COUNT_IDLE_EVERY) {
+        if session.schedule.take_added_partitions(COUNT_IDLE_EVERY) {
             bound_idle_partitions(session);
         }
     }

@@ -11,15 +11,15 @@ use uuid::Uuid;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::group::{Agenda, Bells, Group};
+use crate::group::{Group, Notifiers, Schedule};
 use crate::model::{GroupId, GroupRecord, IdMap, IdSet, Queue, QueueId, QueueRecord, Selector};
 
 pub struct Catalog {
     context: Arc<Context>,
-    agenda: Arc<Agenda>,
+    schedule: Arc<Schedule>,
     index: RwLock<Index>,
     /// For pops by namespace or task, which wait for queues that do not exist yet.
-    family_bells: Mutex<Bells<Family>>,
+    family_notifiers: Mutex<Notifiers<Family>>,
 }
 
 #[derive(Default)]
@@ -63,12 +63,12 @@ impl Family {
 }
 
 impl Catalog {
-    pub(crate) fn new(context: &Arc<Context>, agenda: &Arc<Agenda>) -> Self {
+    pub(crate) fn new(context: &Arc<Context>, schedule: &Arc<Schedule>) -> Self {
         Self {
             context: context.clone(),
-            agenda: agenda.clone(),
+            schedule: schedule.clone(),
             index: RwLock::default(),
-            family_bells: Mutex::default(),
+            family_notifiers: Mutex::default(),
         }
     }
 
@@ -150,8 +150,8 @@ impl Catalog {
     }
 
     /// All its waiters are woken when a queue that the selector may match is created or changed.
-    pub(crate) fn selector_bell(&self, tenant: Uuid, selector: Selector<'_>) -> Arc<Notify> {
-        self.family_bells.lock().get_or_add(Family::selected_by(tenant, selector))
+    pub(crate) fn selector_notifier(&self, tenant: Uuid, selector: Selector<'_>) -> Arc<Notify> {
+        self.family_notifiers.lock().get_or_add(Family::selected_by(tenant, selector))
     }
 
     /// The groups that can share a lease with this one, itself included: those of its name on the queues of its
@@ -186,8 +186,8 @@ impl Catalog {
                 let old = old_groups.remove(&record.id);
                 new_groups.extend(self.put_group(&mut index, old, &queue, record));
             }
-            for bell in Family::all_of(&queue).filter_map(|family| self.family_bells.lock().get(&family)) {
-                bell.notify_waiters();
+            for notifier in Family::all_of(&queue).filter_map(|family| self.family_notifiers.lock().get(&family)) {
+                notifier.notify_waiters();
             }
         }
         for deleted in old_groups.values() {
@@ -227,7 +227,7 @@ impl Catalog {
             old.close();
         }
         let closed = self.context.ended.child_token();
-        let new = Arc::new(Group::new(queue.clone(), record, self.agenda.clone(), closed, now));
+        let new = Arc::new(Group::new(queue.clone(), record, self.schedule.clone(), closed, now));
         index.add_group(new.clone());
         Some(new)
     }

@@ -47,7 +47,7 @@ pub use context::Settings;
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use follow::JOURNAL_KEPT;
-pub use group::ordered::{Terms, Wanted};
+pub use group::ordered::{PopLimits, Terms};
 pub use group::{Backlog, Group, PartitionBacklog, Reading};
 pub use memory::{Memory, Purpose, Room, SMALL_BYTES, in_proportion_to};
 pub use ops::ack::{Ack, Acked, Refusal};

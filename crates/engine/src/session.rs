@@ -18,7 +18,7 @@ use crate::context::{Context, Resources};
 use crate::error::Result;
 use crate::follow::{Follower, Positions, Scans};
 use crate::group::ordered::LeaseCache;
-use crate::group::{Agenda, Group, Reading};
+use crate::group::{Group, Reading, Schedule};
 use crate::model::{GroupId, IdMap, Moment, Offset, PartitionId, QueueId, Span, WriterId};
 use crate::read::{Read, Reader, SegmentCache};
 
@@ -29,7 +29,7 @@ const REGISTRATION_LOCKS: usize = 16;
 
 pub struct Session {
     pub(crate) context: Arc<Context>,
-    pub(crate) agenda: Arc<Agenda>,
+    pub(crate) schedule: Arc<Schedule>,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) scans: Arc<Scans>,
     pub(crate) positions: Arc<Positions>,
@@ -75,8 +75,8 @@ impl Session {
             clock: Clock::new(start.now),
             ended: CancellationToken::new(),
         });
-        let agenda = Arc::new(Agenda::default());
-        let catalog = Arc::new(Catalog::new(&context, &agenda));
+        let schedule = Arc::new(Schedule::default());
+        let catalog = Arc::new(Catalog::new(&context, &schedule));
         let scans = Arc::new(Scans::new(&context));
         scans.add(catalog.replace_queues(&[], resources.storage.queues(None).await?));
 
@@ -101,7 +101,7 @@ impl Session {
             registration_locks: Default::default(),
             partition_queues: Mutex::default(),
             context,
-            agenda,
+            schedule,
             catalog,
             scans,
             positions,
@@ -162,7 +162,7 @@ impl Session {
             let reading = self.catalog.group(id).map(|group| group.take_reading(now)).unwrap_or_default();
             Activity { queue, group: id, reading }
         };
-        self.agenda.take_active().into_iter().map(activity).collect()
+        self.schedule.take_active().into_iter().map(activity).collect()
     }
 
     /// What other brokers have told of themselves through the journal, since the last call.

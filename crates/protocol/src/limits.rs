@@ -47,11 +47,15 @@ fn check_printable(text: &str) -> Result<(), String> {
 
 /// `json` must be valid JSON.
 pub fn check_nesting(json: &str) -> Result<(), String> {
+    // Most payloads have too few brackets to pass the limit, and counting them is much quicker than following them.
+    // `[` and `{` differ in one bit.
     let opens = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>());
     if json.len() <= 2 * NESTING || json.as_bytes().chunks(128).map(opens).sum::<usize>() <= NESTING {
         return Ok(());
     }
-    let (mut depth, mut in_string, mut bytes) = (0, false, json.bytes());
+    let mut depth = 0;
+    let mut in_string = false;
+    let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match (in_string, byte) {
             (true, b'\\') => drop(bytes.next()),

@@ -2,8 +2,12 @@
 -- release 1 go on calling them while they are replaced one at a time.
 --
 -- Each function takes arrays and is called as one statement, so many requests share a commit and no
--- lock outlives a round trip. Callers sort their arrays by key. Locks are taken in this order: queues,
--- heads, groups, cursors, dead letters, staged messages.
+-- lock outlives a round trip. Callers sort their arrays by key. Locks are taken in this order: staged
+-- messages, queues, heads, groups, cursors, dead letters. A replay by release 1 locks dead letters
+-- first. If the two meet, the function here gives way when its wait for the lock runs out.
+--
+-- A head's or a cursor's `generation` is its version / 32, and is part of its key. So a lookup meets at
+-- most 32 dead rows, however long an old snapshot keeps them.
 --
 -- A join to an array says `key = any(array[wanted.key])`, not `key = wanted.key`. That leaves the
 -- planner one plan, an index probe for each element, even if it believes that the table is empty.
@@ -166,6 +170,13 @@ declare
     written freshq.written;
     removed int8;
 begin
+    -- Each table is touched only if it must be, so a lock on it holds up nothing else.
+    if cardinality(unstaged_ids) > 0 then
+        delete from freshq.staged message where message.id = any(unstaged_ids);
+        get diagnostics removed = row_count;
+        if removed < cardinality(unstaged_ids) then raise sqlstate 'FQ002'; end if;
+    end if;
+
     written := freshq.write_parts(
         epoch, writer, partition_ids, head_versions, checked_up_tos, sizes, hash_sets, frame_sets,
         group_ids, cursor_partition_ids, cursor_versions, holds_are_live,
@@ -174,7 +185,6 @@ begin
         raise sqlstate 'FQ002';
     end if;
 
-    -- Each table is touched only if it must be, so a lock on it holds up nothing else.
     if cardinality(dead_group_ids) > 0 then
         insert into freshq.dead_letters (queue, group_name, partition, "offset", created_at, retries, hash, frames, error)
         select g.queue, g.name, dead.partition, dead.place, dead.created_at, dead.retries, dead.hash, dead.frames, dead.error
@@ -188,11 +198,6 @@ begin
         delete from freshq.dead_letters letter where letter.id = any(replayed_ids);
         get diagnostics removed = row_count;
         if removed < cardinality(replayed_ids) then raise sqlstate 'FQ002'; end if;
-    end if;
-    if cardinality(unstaged_ids) > 0 then
-        delete from freshq.staged message where message.id = any(unstaged_ids);
-        get diagnostics removed = row_count;
-        if removed < cardinality(unstaged_ids) then raise sqlstate 'FQ002'; end if;
     end if;
     return next written;
 exception when sqlstate 'FQ002' then

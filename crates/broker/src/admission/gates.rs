@@ -12,6 +12,9 @@ use parking_lot::RwLock;
 use super::controller::{ControllerStats, stats_of, unlimited};
 use crate::error::{Error, Result};
 
+/// Up to this share is added to `Retry-After`, so that producers which were refused together come back apart.
+const RETRY_JITTER: f64 = 0.2;
+
 #[derive(Clone)]
 pub(crate) struct GateTerms {
     pub(crate) queue: Arc<Queue>,
@@ -62,8 +65,7 @@ impl Gates {
                 group.name(),
                 queue.name
             ),
-            // Producers that were refused together should not all come back together.
-            retry_after: Duration::from_secs_f64(terms.gate.retry_after * (1.0 + 0.2 * fastrand::f64())),
+            retry_after: Duration::from_secs_f64(terms.gate.retry_after * (1.0 + RETRY_JITTER * fastrand::f64())),
         })
     }
 

@@ -157,6 +157,10 @@ impl Job for SearchFor {
     fn weight(&self) -> usize {
         self.frames.len()
     }
+
+    fn ends_with_its_request(&self) -> bool {
+        true
+    }
 }
 
 /// Reads a long stretch of one partition's ids, a page at a time.

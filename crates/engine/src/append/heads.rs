@@ -222,7 +222,7 @@ impl Contents {
 }
 
 /// A partition by its name.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct WantedPartition<'a> {
     pub(crate) queue: &'a Queue,
     pub(crate) name: &'a str,
 }
@@ -251,8 +251,8 @@ impl Heads {
     }
 
     /// Gives none for a queue that is gone or is being deleted.
-    pub(crate) async fn open(&self, wanted: &[Wanted<'_>], reread: Reread) -> Result<Vec<Option<Arc<Head>>>> {
-        let cached = |one: &Wanted<'_>| {
+    pub(crate) async fn open(&self, wanted: &[WantedPartition<'_>], reread: Reread) -> Result<Vec<Option<Arc<Head>>>> {
+        let cached = |one: &WantedPartition<'_>| {
             let head = self.cache.named(one.queue.id, one.name)?;
             (reread == Reread::Missing && head.window_seconds == one.queue.options.dedup_window_seconds).then_some(head)
         };
@@ -273,7 +273,7 @@ impl Heads {
     }
 }
 
-impl Wanted<'_> {
+impl WantedPartition<'_> {
     fn at(&self, now: Time) -> WantedHead {
         let window_from = now.plus(-f64::from(self.queue.options.dedup_window_seconds));
         WantedHead { queue: self.queue.id, name: self.name.into(), window_from }

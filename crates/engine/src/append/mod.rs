@@ -11,7 +11,7 @@ mod window;
 pub(crate) use dedup::{Checked, Deduplicator, Incoming};
 pub use draft::Placed;
 pub(crate) use draft::{Draft, Duplicates};
-pub(crate) use heads::{HeadCache, Heads, Reread, Wanted as WantedPartition};
+pub(crate) use heads::{HeadCache, Heads, Reread, WantedPartition};
 pub(crate) use ids::IdReader;
 pub use parts::Message;
 pub(crate) use parts::{Part, sort_by_partition};

@@ -9,6 +9,7 @@ use crate::model::{IdHash, Offset};
 
 /// Expired ids are dropped in steps of this part of the window.
 const MARKS_PER_WINDOW: f64 = 8.0;
+const TABLE_OVERHEAD_BYTES: usize = 32;
 
 pub(super) struct DedupWindow {
     seconds: u32,
@@ -62,7 +63,7 @@ impl DedupWindow {
         self.drop_expired(now);
         // The table has a power of two of slots, each with a control byte, and fills seven in eight.
         let slots = ((self.entries.len() + count) * 8 / 7 + 1).next_power_of_two();
-        (!fits(self)).then_some(slots * (size_of::<Entry>() + 1) + 32)
+        (!fits(self)).then_some(slots * (size_of::<Entry>() + 1) + TABLE_OVERHEAD_BYTES)
     }
 
     /// Takes in ids that follow one another from `first` on. No id in the window may lie between `checked_up_to` and them.

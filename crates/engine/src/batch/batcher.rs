@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::line::{Job, Limits, Line};
+use super::job_queue::{Batch, Job, JobQueue, Limits};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::StorageError;
@@ -29,66 +29,94 @@ pub(crate) struct Batcher<W: Work>(Arc<Inner<W>>);
 struct Inner<W: Work> {
     context: Arc<Context>,
     work: W,
-    line: Mutex<Line<W::Job, ReplyTo<W>>>,
+    queue: Mutex<JobQueue<W::Job, ReplyTo<W>>>,
 }
 
 impl<W: Work> Batcher<W> {
     pub(crate) fn new(context: &Arc<Context>, limits: Limits, work: W) -> Self {
-        Self(Arc::new(Inner { context: context.clone(), work, line: Mutex::new(Line::new(limits)) }))
+        Self(Arc::new(Inner { context: context.clone(), work, queue: Mutex::new(JobQueue::new(limits)) }))
     }
 
-    /// The job is in line when this returns, and runs to its end whether or not anyone waits for the reply.
+    /// The job is queued when this returns. It runs whether or not anyone waits for the reply, unless it
+    /// [ends with its request](Job::ends_with_its_request) and has not been sent yet.
     pub(crate) fn submit(&self, job: W::Job) -> impl Future<Output = Result<W::Reply>> + Send + use<W> {
-        let (reply_to, reply) = oneshot::channel();
-        let needs_sender = self.0.line.lock().add(job, reply_to, Instant::now());
+        let (reply_to, receiver) = oneshot::channel();
+        let withdraw_from = job.ends_with_its_request().then(|| self.0.clone());
+        let needs_sender = self.0.queue.lock().add(job, reply_to, Instant::now());
         if needs_sender {
             self.0.context.spawn(self.0.clone().send_batches());
         }
-        reply.map(|reply| reply.unwrap_or(Err(Error::Unavailable)))
+        AwaitedReply { receiver, withdraw_from }.receive()
     }
 
     pub(crate) fn statement_limit(&self) -> usize {
-        self.0.line.lock().statement_limit()
+        self.0.queue.lock().statement_limit()
     }
 
     pub(crate) fn delay(&self) -> Duration {
-        self.0.line.lock().delay(Instant::now())
+        self.0.queue.lock().delay(Instant::now())
+    }
+}
+
+struct AwaitedReply<W: Work> {
+    receiver: oneshot::Receiver<Result<W::Reply>>,
+    /// The batcher that the job is taken out of, if this is dropped before its reply.
+    withdraw_from: Option<Arc<Inner<W>>>,
+}
+
+impl<W: Work> AwaitedReply<W> {
+    async fn receive(mut self) -> Result<W::Reply> {
+        let reply = (&mut self.receiver).await;
+        self.withdraw_from = None;
+        reply.unwrap_or(Err(Error::Unavailable))
+    }
+}
+
+impl<W: Work> Drop for AwaitedReply<W> {
+    fn drop(&mut self) {
+        if let Some(batcher) = &self.withdraw_from {
+            self.receiver.close();
+            batcher.queue.lock().remove_abandoned(oneshot::Sender::is_closed);
+        }
     }
 }
 
 impl<W: Work> Inner<W> {
     async fn send_batches(self: Arc<Self>) {
         loop {
-            let Some(batch) = self.line.lock().next_batch() else { return };
-            let started = Instant::now();
-            let replies = self.run_apart_on_failure(&batch.jobs).await;
-            self.line.lock().finish(&batch, started.elapsed());
-            for (reply_to, reply) in batch.reply_to.into_iter().zip(replies) {
+            let Some(batch) = self.queue.lock().next_batch() else { return };
+            self.send(batch).await;
+        }
+    }
+
+    /// Runs the jobs together. If that fails in a way that one job can cause, it runs each half, and so on.
+    async fn send(&self, mut batch: Batch<W::Job, ReplyTo<W>>) {
+        let started = Instant::now();
+        let mut unanswered = std::mem::take(&mut batch.reply_to).into_iter();
+        // The last of these runs next, so jobs are answered in their order.
+        let mut to_run: Vec<Range<usize>> = Vec::new();
+        to_run.push(0..batch.jobs.len());
+        while let Some(range) = to_run.pop() {
+            let replies: Vec<_> = match self.run(&batch.jobs[range.clone()]).await {
+                Ok(done) => done.into_iter().map(Ok).collect(),
+                Err(error) if range.len() > 1 && may_be_one_jobs_fault(&error) => {
+                    let middle = range.start + range.len() / 2;
+                    to_run.push(middle..range.end);
+                    to_run.push(range.start..middle);
+                    continue;
+                }
+                Err(error) => range.map(|_| Err(error.clone())).collect(),
+            };
+            if to_run.is_empty() {
+                self.queue.lock().finish(&batch, started.elapsed());
+            }
+            for (reply, reply_to) in replies.into_iter().zip(&mut unanswered) {
                 let _ = reply_to.send(reply);
             }
         }
     }
 
-    /// Runs the jobs together. If that fails in a way that one job can cause, it runs each half, and so on.
-    async fn run_apart_on_failure(&self, jobs: &[W::Job]) -> Vec<Result<W::Reply>> {
-        let mut replies = Vec::with_capacity(jobs.len());
-        let mut to_run: Vec<Range<usize>> = Vec::new();
-        to_run.push(0..jobs.len());
-        while let Some(range) = to_run.pop() {
-            match self.run(&jobs[range.clone()]).await {
-                Ok(done) => replies.extend(done.into_iter().map(Ok)),
-                Err(error) if range.len() > 1 && may_be_one_jobs_fault(&error) => {
-                    let middle = range.start + range.len() / 2;
-                    to_run.push(middle..range.end);
-                    to_run.push(range.start..middle);
-                }
-                Err(error) => replies.extend(range.map(|_| Err(error.clone()))),
-            }
-        }
-        replies
-    }
-
-    /// A panic is caught here, so that the jobs still in line get their replies.
+    /// A panic is caught here, so that the jobs still queued get their replies.
     async fn run(&self, jobs: &[W::Job]) -> Result<Vec<W::Reply>> {
         self.context.check_not_ended()?;
         let outcome = std::panic::AssertUnwindSafe(self.work.run(jobs)).catch_unwind().await;

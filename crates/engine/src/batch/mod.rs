@@ -2,7 +2,7 @@
 //! its statement returns, and they share the next. There is no timer.
 
 mod batcher;
-mod line;
+mod job_queue;
 
 pub(crate) use batcher::{Batcher, Work};
-pub(crate) use line::{Job, Limits, ROW_WEIGHT};
+pub(crate) use job_queue::{Job, Limits, ROW_WEIGHT};

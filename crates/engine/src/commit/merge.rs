@@ -18,6 +18,7 @@ pub(super) struct Merged {
     places: Vec<Places>,
 }
 
+/// A part that is `Applied` here is in the merged commit. Whether the storage applies it is not known yet.
 #[derive(Default)]
 struct Places {
     appends: Vec<Outcome<AppendPlace>>,
@@ -123,10 +124,11 @@ impl<'a> AppendMerger<'a> {
         if locked.heads.contains(&append.partition.id) {
             return Outcome::Locked;
         }
-        let checked_up_to = match append.checked_up_to.map(|offset| extend_check(append, offset)) {
-            Some(None) => return Outcome::Stale,
-            extended => extended.flatten(),
-        };
+        let mut checked_up_to = append.checked_up_to;
+        if let Some(offset) = &mut checked_up_to {
+            let Some(further) = extend_check(append, *offset) else { return Outcome::Stale };
+            *offset = further;
+        }
         let index = *self.index_of.entry(append.partition.id).or_insert(self.joined.len());
         let Some(joined) = self.joined.get_mut(index) else {
             let messages = append.frames.len();

@@ -47,6 +47,10 @@ impl Job for Commit {
     fn is_urgent(&self) -> bool {
         self.appends.is_empty()
     }
+
+    fn ends_with_its_request(&self) -> bool {
+        !self.appends.is_empty() || !self.dead_letters.is_empty()
+    }
 }
 
 impl Work for Writer {

@@ -179,7 +179,7 @@ impl Work for Arc<Inner> {
         }
         match outcome {
             Ok(()) => Ok(vec![(); requests.len()]),
-            // Callers have nothing in it that they could be at fault for, so it is not run again for each.
+            // As `Contended`, it does not make the batcher split the callers and try again for each.
             Err(error) if error.is_contention() => Err(Error::Contended),
             Err(error) => Err(error),
         }

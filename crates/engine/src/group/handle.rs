@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::agenda::Agenda;
-use super::bells::Bells;
 use super::meter::Reading;
+use super::notifiers::Notifiers;
+use super::schedule::Schedule;
 use super::state::{Backlog, GroupState, PartitionBacklog};
 use crate::model::{GroupId, GroupRecord, Queue, QueueId};
 
@@ -19,9 +19,9 @@ pub struct Group {
     queue_id: QueueId,
     name: Arc<str>,
     guarded: Mutex<Guarded>,
-    agenda: Arc<Agenda>,
+    schedule: Arc<Schedule>,
     /// Wakes one parked pop, which wakes the next if it leaves work.
-    bell: Arc<Notify>,
+    notifier: Arc<Notify>,
     /// Cancelled once its whole backlog has been read.
     scanned: CancellationToken,
     closed: CancellationToken,
@@ -30,8 +30,8 @@ pub struct Group {
 struct Guarded {
     state: GroupState,
     /// For pops that wait for one partition, by its name.
-    partition_bells: Bells<Arc<str>>,
-    /// What the agenda has been told, so that it is not told again with each change.
+    partition_notifiers: Notifiers<Arc<str>>,
+    /// What the schedule has been told, so that it is not told again with each change.
     alarm: Option<Time>,
     is_marked_active: bool,
 }
@@ -40,23 +40,23 @@ impl Group {
     pub(crate) fn new(
         queue: Arc<Queue>,
         record: GroupRecord,
-        agenda: Arc<Agenda>,
+        schedule: Arc<Schedule>,
         closed: CancellationToken,
         now: Time,
     ) -> Self {
-        agenda.mark_active(record.id, queue.id);
+        schedule.mark_active(record.id, queue.id);
         Self {
             id: record.id,
             queue_id: queue.id,
             name: record.name.as_str().into(),
             guarded: Mutex::new(Guarded {
                 state: GroupState::new(queue, Arc::new(record), now),
-                partition_bells: Bells::default(),
+                partition_notifiers: Notifiers::default(),
                 alarm: None,
                 is_marked_active: true,
             }),
-            agenda,
-            bell: Arc::default(),
+            schedule,
+            notifier: Arc::default(),
             scanned: CancellationToken::new(),
             closed,
         }
@@ -109,47 +109,47 @@ impl Group {
         look(&self.guarded.lock().state)
     }
 
-    /// The one way in which the state changes, so that pops are woken and the agenda is kept.
+    /// The one way in which the state changes, so that pops are woken and the schedule is kept.
     pub(crate) fn change<T>(&self, now: Time, change: impl FnOnce(&mut GroupState) -> T) -> T {
         let mut guarded = self.guarded.lock();
         let result = change(&mut guarded.state);
         let wakeups = guarded.state.finish_change(now);
         if wakeups.any_partition {
-            self.bell.notify_one();
+            self.notifier.notify_one();
         }
         for name in &wakeups.named_partitions {
-            if let Some(bell) = guarded.partition_bells.get(name) {
-                bell.notify_one();
+            if let Some(notifier) = guarded.partition_notifiers.get(name) {
+                notifier.notify_one();
             }
         }
         if wakeups.partitions_added > 0 {
-            self.agenda.count_added_partitions(wakeups.partitions_added);
+            self.schedule.count_added_partitions(wakeups.partitions_added);
         }
-        self.update_agenda(&mut guarded);
+        self.update_schedule(&mut guarded);
         result
     }
 
-    /// Called when the agenda's alarm for this group has gone off.
+    /// Called when the schedule's alarm for this group has gone off.
     pub(crate) fn wake_due(&self, now: Time) {
         self.guarded.lock().alarm = None;
         self.change(now, |state| state.wake_due(now));
     }
 
-    /// Called for a group that was taken from the agenda's active ones. A busy group is marked again at once.
+    /// Called for a group that was taken from the schedule's active ones. A busy group is marked again at once.
     pub(crate) fn take_reading(&self, now: Time) -> Reading {
         let mut guarded = self.guarded.lock();
         guarded.is_marked_active = guarded.state.is_busy();
         if guarded.is_marked_active {
-            self.agenda.mark_active(self.id, self.queue_id);
+            self.schedule.mark_active(self.id, self.queue_id);
         }
         guarded.state.take_reading(now)
     }
 
     /// What a parked pop waits on. A wake-up that comes before the pop waits is kept for it.
-    pub(crate) fn bell(&self, only_partition: Option<&str>) -> Arc<Notify> {
+    pub(crate) fn notifier(&self, only_partition: Option<&str>) -> Arc<Notify> {
         match only_partition {
-            Some(name) => self.guarded.lock().partition_bells.get_or_add(name.into()),
-            None => self.bell.clone(),
+            Some(name) => self.guarded.lock().partition_notifiers.get_or_add(name.into()),
+            None => self.notifier.clone(),
         }
     }
 
@@ -164,7 +164,7 @@ impl Group {
 
     pub(crate) fn close(&self) {
         self.closed.cancel();
-        self.agenda.mark_active(self.id, self.queue_id);
+        self.schedule.mark_active(self.id, self.queue_id);
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -176,18 +176,18 @@ impl Group {
         self.closed.cancelled().await;
     }
 
-    fn update_agenda(&self, guarded: &mut Guarded) {
+    fn update_schedule(&self, guarded: &mut Guarded) {
         if let Some(next) = guarded.state.next_wake()
             && guarded.alarm.is_none_or(|alarm| next < alarm)
-            // The agenda knows groups by id, and this one's may have passed to its successor.
+            // The schedule knows groups by id, and this one's may have passed to its successor.
             && !self.is_closed()
         {
             guarded.alarm = Some(next);
-            self.agenda.set_alarm(self.id, next);
+            self.schedule.set_alarm(self.id, next);
         }
         if !guarded.is_marked_active {
             guarded.is_marked_active = true;
-            self.agenda.mark_active(self.id, self.queue_id);
+            self.schedule.mark_active(self.id, self.queue_id);
         }
     }
 }

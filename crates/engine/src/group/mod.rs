@@ -3,15 +3,15 @@
 //! Nothing here touches the storage. A group's state may be behind the storage and is never ahead of it, and whatever
 //! is decided from it is written on condition that the cursor still has the version seen here.
 
-mod agenda;
-mod bells;
 mod handle;
 mod meter;
+mod notifiers;
 pub(crate) mod ordered;
+mod schedule;
 mod state;
 
-pub(crate) use agenda::Agenda;
-pub(crate) use bells::Bells;
 pub use handle::Group;
 pub use meter::Reading;
+pub(crate) use notifiers::Notifiers;
+pub(crate) use schedule::Schedule;
 pub use state::{Backlog, PartitionBacklog};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use freshq_protocol::Time;
 
 use super::meter::{Meter, Reading};
-use super::ordered::{Claimed, CursorView, HoldRules, OrderedBacklog, Reservation, Wakeups, Wanted};
+use super::ordered::{
+    ClaimEnding, CursorView, HoldRules, LeasedMessages, OrderedBacklog, PopLimits, Reservation, Wakeups,
+};
 use crate::model::{
     Cursor, CursorKey, CursorUpdate, GroupRecord, LeaseId, Offset, Partition, PartitionId, Position, Queue, Segment,
 };
@@ -94,7 +96,7 @@ impl GroupState {
     }
 
     /// Sets aside ready partitions for a pop, or only the one with this name. Each must be [released](Self::release).
-    pub(crate) fn reserve(&mut self, only: Option<&str>, wanted: &mut Wanted, now: Time) -> Vec<Reservation> {
+    pub(crate) fn reserve(&mut self, only: Option<&str>, wanted: &mut PopLimits, now: Time) -> Vec<Reservation> {
         let reserved = self.backlog.reserve(only, wanted, now).into_iter().map(|reserved| Reservation {
             key: CursorKey { group: self.record.id, partition: reserved.partition },
             partition_name: reserved.name,
@@ -106,8 +108,12 @@ impl GroupState {
         reserved.collect()
     }
 
-    pub(crate) fn release(&mut self, partition: PartitionId, claimed: Claimed, now: Time) {
+    pub(crate) fn release(&mut self, partition: PartitionId, claimed: ClaimEnding, now: Time) {
         self.backlog.release(partition, claimed, now);
+    }
+
+    pub(crate) fn remember_leased(&mut self, partition: PartitionId, messages: Box<LeasedMessages>) {
+        self.backlog.remember_leased(partition, messages);
     }
 
     /// Readies the partitions whose lease or delay has ended.

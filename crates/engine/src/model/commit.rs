@@ -63,7 +63,8 @@ pub struct Append {
     pub partition: Partition,
     /// A version that the partition's head has had. It only helps the storage to find the head.
     pub head_version: Version,
-    /// None of the ids occurs before this offset, and the storage checks from its segment on. None checks nothing.
+    /// The ids are known to be absent before this offset, and the storage checks from its segment on. `None` skips
+    /// the check.
     pub checked_up_to: Option<Offset>,
     pub frames: Arc<Frames>,
 }

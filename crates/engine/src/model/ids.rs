@@ -84,10 +84,13 @@ impl Version {
 }
 
 impl LeaseId {
+    /// A front packs the id into a UUID, whose version leaves it this many bits.
+    const BITS: u32 = 60;
+
     /// The lowest bit says whether the lease covers one message alone. It is kept in the id, so that every
     /// broker knows it when the lease expires.
     pub(crate) fn random(is_for_one_message: bool) -> Self {
-        Self(fastrand::i64(1..1 << 59) << 1 | i64::from(is_for_one_message))
+        Self(fastrand::i64(1..1 << (Self::BITS - 1)) << 1 | i64::from(is_for_one_message))
     }
 
     pub(crate) fn is_for_one_message(self) -> bool {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use crate::commit::Outcome;
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::group::ordered::{ClaimPlan, Claimed, OpenMessage, Reservation, Terms};
+use crate::group::ordered::{ClaimEnding, ClaimPlan, OpenMessage, Reservation, Terms};
 use crate::memory::{Room, SMALL_BYTES};
 use crate::model::{
     Commit, Condition, Cursor, CursorKey, CursorUpdate, Frame, Lease, LeaseId, Offset, PartitionId, Progress, Queue,
@@ -92,21 +92,23 @@ impl Run {
 pub(super) struct Slot {
     group: Arc<Group>,
     reservation: Reservation,
-    ending: Claimed,
+    ending: ClaimEnding,
 }
 
 impl Slot {
     pub(super) fn new(group: &Arc<Group>, reservation: Reservation, now: Time) -> Self {
         // This stands if the claim fails half-way.
-        let ending = Claimed::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS));
+        let ending = ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS));
         Self { group: group.clone(), reservation, ending }
     }
 
     fn end_with(&mut self, outcome: Outcome<()>, now: Time) {
         self.ending = match outcome {
-            Outcome::Locked => Claimed::PausedUntil(now.plus(PAUSE_WHILE_LOCKED_SECONDS)),
-            Outcome::Stale if !self.has_cursor_changed() => Claimed::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)),
-            Outcome::Stale | Outcome::Applied(()) => Claimed::Free,
+            Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED_SECONDS)),
+            Outcome::Stale if !self.has_cursor_changed() => {
+                ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS))
+            }
+            Outcome::Stale | Outcome::Applied(()) => ClaimEnding::Free,
         };
     }
 
@@ -123,12 +125,17 @@ pub(super) struct Claim {
     pub(super) is_worker: bool,
 }
 
-/// What is to be done for the slots, each by its index.
+/// Something to be done for the slot with this index.
+struct Planned<T> {
+    slot: usize,
+    what: T,
+}
+
 #[derive(Default)]
 struct Plans {
-    deliveries: Vec<(usize, Run)>,
-    skips: Vec<(usize, CursorUpdate)>,
-    dead_letters: Vec<(usize, Commit)>,
+    deliveries: Vec<Planned<Run>>,
+    skips: Vec<Planned<CursorUpdate>>,
+    dead_letters: Vec<Planned<Commit>>,
     /// Retention has deleted all that was reserved on these.
     emptied: Vec<usize>,
     /// Why a partition gave nothing. The pop fails with this if no other partition gives anything.
@@ -143,8 +150,10 @@ impl Claim {
         let task_session = session.clone();
         session.context.spawn(async move {
             let session = task_session;
-            if let Err(Ok(Some(unwanted))) = reply_to.send(self.claim_and_release(&session).await) {
-                // If this fails, the lease runs out instead.
+            let outcome = self.claim_and_release(&session).await;
+            let Err(unsent) = reply_to.send(outcome) else { return };
+            if let Ok(Some(unwanted)) = unsent {
+                // If this fails, the lease runs out instead. With `autoAck` the messages are then not delivered at all.
                 let _ = session.committer.update_cursors(unwanted.runs.iter().map(Run::undo).collect()).await;
             }
         });
@@ -171,8 +180,8 @@ impl Claim {
         let lease = self.new_lease(&plans.deliveries);
         let runs = self.write_cursors(session, lease, plans.deliveries, plans.skips).await?;
         // The runs are committed, so from here on nothing may make the pop fail.
-        for (index, commit) in plans.dead_letters {
-            let outcome = Box::pin(self.write_dead_letter(session, index, commit)).await;
+        for Planned { slot, what: commit } in plans.dead_letters {
+            let outcome = Box::pin(self.write_dead_letter(session, slot, commit)).await;
             plans.failure = outcome.err().or(plans.failure);
         }
         if !plans.emptied.is_empty() {
@@ -195,13 +204,13 @@ impl Claim {
                 ReadEnd::Complete => plans.emptied.push(index),
                 ReadEnd::Damaged(damage) => {
                     session.context.stats().complain("a partition is blocked", &damage);
-                    *ending = Claimed::PausedUntil(now.plus(PAUSE_WHILE_BLOCKED_SECONDS));
+                    *ending = ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_BLOCKED_SECONDS));
                     plans.failure = Some(StorageError::from(damage).into());
                 }
-                ReadEnd::NoRoomFor(bytes) if bytes > SMALL_BYTES => *ending = Claimed::NeedsOwnReply,
-                // It was this partition's turn, and others took the room because they were cached.
-                ReadEnd::NoRoomFor(_) | ReadEnd::NotReached if index == 0 => *ending = Claimed::NeedsOwnReply,
-                ReadEnd::NoRoomFor(_) | ReadEnd::NotReached => *ending = Claimed::Free,
+                ReadEnd::NoRoomFor(bytes) if bytes > SMALL_BYTES => *ending = ClaimEnding::NeedsOwnReply,
+                // It was this partition's turn, but cached partitions filled the reply. It gets the next one alone.
+                ReadEnd::NoRoomFor(_) | ReadEnd::NotReached if index == 0 => *ending = ClaimEnding::NeedsOwnReply,
+                ReadEnd::NoRoomFor(_) | ReadEnd::NotReached => *ending = ClaimEnding::Free,
             }
             return;
         }
@@ -215,20 +224,20 @@ impl Claim {
                     messages,
                     segments: read.segments,
                 };
-                plans.deliveries.push((index, run));
+                plans.deliveries.push(Planned { slot: index, what: run });
             }
-            ClaimPlan::Skip(update) => plans.skips.push((index, update)),
+            ClaimPlan::Skip(update) => plans.skips.push(Planned { slot: index, what: update }),
             ClaimPlan::DeadLetter(update, letter) => {
                 let commit = Commit { cursor_updates: vec![update], dead_letters: vec![letter], ..Commit::whole() };
-                plans.dead_letters.push((index, commit));
+                plans.dead_letters.push(Planned { slot: index, what: commit });
             }
-            ClaimPlan::WaitUntil(time) => *ending = Claimed::PausedUntil(time),
+            ClaimPlan::WaitUntil(time) => *ending = ClaimEnding::PausedUntil(time),
         }
     }
 
-    fn new_lease(&self, deliveries: &[(usize, Run)]) -> Lease {
-        let is_for_one_message = matches!(deliveries, [(_, run)] if run.messages.len() == 1);
-        let first = deliveries.first().map_or(0, |(index, _)| *index);
+    fn new_lease(&self, deliveries: &[Planned<Run>]) -> Lease {
+        let is_for_one_message = matches!(deliveries, [only] if only.what.messages.len() == 1);
+        let first = deliveries.first().map_or(0, |first| first.slot);
         Lease { id: LeaseId::random(is_for_one_message), group: self.slots[first].group.id() }
     }
 
@@ -237,32 +246,32 @@ impl Claim {
         &mut self,
         session: &Session,
         lease: Lease,
-        deliveries: Vec<(usize, Run)>,
-        skips: Vec<(usize, CursorUpdate)>,
+        deliveries: Vec<Planned<Run>>,
+        skips: Vec<Planned<CursorUpdate>>,
     ) -> Result<Vec<Run>> {
         let now = session.now();
         let mut updates = Vec::with_capacity(deliveries.len() + skips.len());
-        for (index, run) in &deliveries {
-            updates.push(self.slots[*index].reservation.deliver(&run.messages, lease.id, self.terms, now));
+        for Planned { slot, what: run } in &deliveries {
+            updates.push(self.slots[*slot].reservation.deliver(&run.messages, lease.id, self.terms, now));
         }
-        updates.extend(skips.iter().map(|(_, update)| update.clone()));
+        updates.extend(skips.iter().map(|skip| skip.what.clone()));
         let outcomes = session.committer.update_cursors(updates).await?;
         let (delivery_outcomes, skip_outcomes) = outcomes.split_at(deliveries.len());
 
         let now = session.now();
-        for ((index, _), outcome) in skips.iter().zip(skip_outcomes) {
-            self.slots[*index].end_with(*outcome, now);
+        for (skip, outcome) in skips.iter().zip(skip_outcomes) {
+            self.slots[skip.slot].end_with(*outcome, now);
         }
         let mut runs = Vec::with_capacity(deliveries.len());
-        for ((index, run), outcome) in deliveries.into_iter().zip(delivery_outcomes) {
-            let slot = &mut self.slots[index];
+        for (Planned { slot, what: run }, outcome) in deliveries.into_iter().zip(delivery_outcomes) {
+            let slot = &mut self.slots[slot];
             slot.end_with(*outcome, now);
             if !outcome.is_applied() {
                 continue;
             }
             if let Terms::Lease { .. } = self.terms {
                 let messages = session.lease_cache.remember(lease.id, &run.messages);
-                slot.ending = Claimed::Leased { lease: lease.id, messages, is_worker: self.is_worker };
+                slot.ending = ClaimEnding::Leased { lease: lease.id, messages, is_worker: self.is_worker };
             }
             runs.push(run);
         }
@@ -279,7 +288,7 @@ impl Claim {
                 Outcome::Stale
             }
             Err(error @ Error::Storage(StorageError::Rejected(_))) => {
-                slot.ending = Claimed::PausedUntil(session.now().plus(PAUSE_WHILE_BLOCKED_SECONDS));
+                slot.ending = ClaimEnding::PausedUntil(session.now().plus(PAUSE_WHILE_BLOCKED_SECONDS));
                 return Err(error);
             }
             Err(error) => return Err(error),

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::commit::Outcome;
 use crate::error::Result;
-use crate::model::{Condition, CursorKey, CursorUpdate, Hold, Lease, Progress};
+use crate::model::{Condition, CursorKey, CursorUpdate, Hold, IdMap, Lease, Progress};
 use crate::retry::Retries;
 use crate::session::Session;
 
@@ -16,17 +16,22 @@ pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, second
         learn_of(session, lease).await?;
     }
     let mut retries = Retries::default();
+    // Acks keep changing the lease's cursors, so a round in which all apply might never come.
+    let mut extended = IdMap::<CursorKey, Time>::default();
     loop {
         let mut updates = rewrites(session, tenant, lease);
-        let mut deadlines = Vec::with_capacity(updates.len());
+        updates.retain(|update| !extended.contains_key(&update.key));
         for update in &mut updates {
             if let Hold::Leased { until, .. } = &mut update.cursor.hold {
                 *until = wanted_until.max(*until);
-                deadlines.push(*until);
             }
         }
-        if session.committer.update_cursors(updates).await?.iter().all(Outcome::is_applied) {
-            return Ok(deadlines);
+        let outcomes = session.committer.update_cursors(updates.clone()).await?;
+        for (update, _) in updates.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_applied()) {
+            extended.insert(update.key, update.cursor.held_until().unwrap_or(wanted_until));
+        }
+        if outcomes.iter().all(Outcome::is_applied) {
+            return Ok(extended.into_values().collect());
         }
         retries.next().await?;
     }

@@ -12,11 +12,11 @@ use crate::session::Session;
 const PARTITIONS_PER_STEP: usize = 50;
 const MESSAGES_PER_PARTITION: usize = 200;
 
-/// One bounded step. Returns whether it moved any cursor.
-pub(super) async fn dead_letter_overdue(session: &Session, group: &Group) -> Result<bool> {
+/// One bounded step, for the messages that were overdue at `as_of`. Returns whether it moved any cursor.
+pub(super) async fn dead_letter_overdue(session: &Session, group: &Group, as_of: Time) -> Result<bool> {
     let seconds = group.queue().options.max_wait_time_seconds;
     let now = session.now();
-    let created_before = now.plus(-f64::from(seconds));
+    let created_before = as_of.plus(-f64::from(seconds));
     let overdue: Vec<PartitionBacklog> = group.oldest_first(|partitions| {
         let old = partitions.take_while(|partition| partition.oldest < created_before);
         old.filter(|partition| partition.cursor.live_lease(now).is_none()).take(PARTITIONS_PER_STEP).collect()

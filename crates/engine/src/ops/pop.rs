@@ -13,7 +13,7 @@ use super::claim::{Claim, Delivery, Slot};
 use super::subscribe::{Source, Subscriber};
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::group::ordered::{Terms, Wanted};
+use crate::group::ordered::{PopLimits, Terms};
 use crate::model::Subscription;
 use crate::retry::GIVE_UP_AFTER;
 use crate::session::Session;
@@ -28,7 +28,7 @@ pub struct Pop<'a> {
     pub group: &'a str,
     /// It counts only at the group's first pop.
     pub subscription: Subscription,
-    pub wanted: Wanted,
+    pub wanted: PopLimits,
     pub terms: Terms,
     pub wait: Duration,
     /// A consumer that sends no heartbeats is counted as a worker by its pops.
@@ -38,8 +38,8 @@ pub struct Pop<'a> {
 pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant) -> Result<Option<Delivery>> {
     let resources = &session.context.resources;
     let mut subscriber = Subscriber::new(pop.tenant, pop.source, pop.group, pop.subscription);
-    let selector_bell = match pop.source {
-        Source::Discovery(selector) => Some(session.catalog.selector_bell(pop.tenant, selector)),
+    let selector_notifier = match pop.source {
+        Source::Discovery(selector) => Some(session.catalog.selector_notifier(pop.tenant, selector)),
         Source::Queue(_) | Source::Partition { .. } => None,
     };
     let mut has_checked_journal = false;
@@ -48,7 +48,7 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
     loop {
         session.context.check_not_ended()?;
         // This is made before the queues are looked up, so that none can be created unnoticed in between.
-        let queues_changed = OptionFuture::from(selector_bell.as_ref().map(|bell| bell.notified()));
+        let queues_changed = OptionFuture::from(selector_notifier.as_ref().map(|notifier| notifier.notified()));
         let groups = subscriber.groups(session).await?;
         linger(session, pop, &groups, deadline).await;
 
@@ -58,7 +58,8 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
             let claim = Claim { slots, terms: pop.terms, is_worker: pop.counts_as_worker };
             match claim.run(session).await? {
                 Some(delivery) => return Ok(Some(delivery)),
-                None if Instant::now() > deadline + GIVE_UP_AFTER => return Err(Error::Contended),
+                // It has only lost races, or skipped messages of other groups. The next pop goes on from there.
+                None if Instant::now() > deadline + GIVE_UP_AFTER => return Ok(None),
                 None => continue,
             }
         }
@@ -67,9 +68,12 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
             return Ok(None);
         }
         let is_last_look = Instant::now() >= deadline;
-        if !std::mem::replace(&mut has_checked_journal, true) && may_have_missed_something(session, is_last_look) {
-            session.sync().await?;
-            continue;
+        if !has_checked_journal {
+            has_checked_journal = true;
+            if may_have_missed_something(session, is_last_look) {
+                session.sync().await?;
+                continue;
+            }
         }
         if is_last_look {
             if groups.iter().all(|group| group.is_scanned() && !group.is_closed()) {
@@ -139,23 +143,23 @@ struct Parked<'a> {
     session: &'a Session,
     pop: &'a Pop<'a>,
     groups: Vec<Arc<Group>>,
-    bells: Vec<Arc<Notify>>,
+    notifiers: Vec<Arc<Notify>>,
 }
 
 impl<'a> Parked<'a> {
     fn new(session: &'a Session, pop: &'a Pop<'a>, groups: Vec<Arc<Group>>) -> Self {
         let now = session.now();
-        let bells = groups.iter().map(|group| group.bell(pop.source.partition())).collect();
+        let notifiers = groups.iter().map(|group| group.notifier(pop.source.partition())).collect();
         for group in &groups {
             group.change(now, |state| {
                 if pop.counts_as_worker {
                     state.count_parked(now);
                 }
-                // A partition's bell exists only from now on, and it may have become ready a moment ago.
+                // A partition's notifier exists only from now on, and it may have become ready a moment ago.
                 state.pass_on_wakeup(pop.source.partition());
             });
         }
-        Self { session, pop, groups, bells }
+        Self { session, pop, groups, notifiers }
     }
 
     /// Returns when a group may have something for it, or has been closed.
@@ -163,7 +167,7 @@ impl<'a> Parked<'a> {
         let woken_by = async |index: usize| {
             tokio::select! {
                 biased;
-                () = self.bells[index].notified() => {}
+                () = self.notifiers[index].notified() => {}
                 () = self.groups[index].closed() => {}
             }
         };

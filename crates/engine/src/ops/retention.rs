@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use freshq_protocol::{QueueOptions, Time};
 
@@ -15,6 +16,8 @@ use crate::storage::{Expiry, SweepPlace};
 
 /// Queues whose oldest message is looked up in one statement.
 const PAGE: usize = 5000;
+/// A change of options at another broker stops a sweep after this long at most, and one more step.
+const OPTIONS_ARE_TRUE_FOR: Duration = Duration::from_millis(50);
 
 /// What retention remembers between its rounds. One broker at a time should run them, though two do no harm.
 #[derive(Default)]
@@ -27,7 +30,8 @@ pub struct Retention {
 }
 
 struct Sweep {
-    queue: Arc<Queue>,
+    queue: QueueId,
+    /// Ages count up to this time, so a sweep ends even while messages keep coming of age.
     began_at: Time,
     place: SweepPlace,
 }
@@ -53,7 +57,7 @@ impl Retention {
         while let Some(mut sweep) = sweeps.pop_front() {
             match sweep.step(session).await {
                 Ok(Step::More) => sweeps.push_back(sweep),
-                Ok(Step::Done) => _ = self.swept_at.insert(sweep.queue.id, sweep.began_at),
+                Ok(Step::Done) => _ = self.swept_at.insert(sweep.queue, sweep.began_at),
                 Err(error) => outcome = Err(error),
             }
         }
@@ -92,7 +96,7 @@ impl Retention {
             if first_old_at > now {
                 self.due.set(queue.id, first_old_at);
             } else if self.may_find_something(session, queue, oldest, now) {
-                sweeps.push(Sweep { queue: queue.clone(), began_at: now, place: SweepPlace::default() });
+                sweeps.push(Sweep { queue: queue.id, began_at: now, place: SweepPlace::default() });
             }
         }
         Ok(sweeps)
@@ -109,7 +113,8 @@ impl Retention {
         let longest_wait = f64::from(options.consumed_expiry().unwrap_or_default().max(options.max_wait_time_seconds));
         let may_have_more = |group: &Arc<Group>| {
             let has_overdue = options.max_wait_time_seconds > 0 && group.depth() > 0;
-            has_overdue || !group.is_scanned() || group.read(|state| state.changed_at()).plus(longest_wait) >= *swept_at
+            let last_comes_of_age_at = group.read(|state| state.changed_at()).plus(longest_wait);
+            has_overdue || !group.is_scanned() || last_comes_of_age_at >= *swept_at
         };
         session.catalog.groups_of(queue.id).iter().any(may_have_more)
     }
@@ -122,24 +127,29 @@ enum Step {
 
 impl Sweep {
     async fn step(&mut self, session: &Session) -> Result<Step> {
-        let options = &self.queue.options;
+        // The options are read for each step, so that turning retention off stops a sweep that is under way.
+        if !session.follower.is_fresher_than(OPTIONS_ARE_TRUE_FOR) {
+            session.sync().await?;
+        }
+        let queue = session.catalog.queue(self.queue).filter(|queue| shortest_retention(&queue.options).is_some());
+        let Some(queue) = queue else { return Ok(Step::Done) };
+        let options = &queue.options;
         if options.max_wait_time_seconds > 0 {
             let mut has_moved_any = false;
-            for group in session.catalog.groups_of(self.queue.id) {
-                has_moved_any |= dead_letter_overdue(session, &group).await?;
+            for group in session.catalog.groups_of(self.queue) {
+                has_moved_any |= dead_letter_overdue(session, &group, self.began_at).await?;
             }
             if has_moved_any {
                 return Ok(Step::More);
             }
         }
-        let now = session.now();
-        let before = |age: Option<u32>| age.map_or(Time::EPOCH, |seconds| now.plus(-f64::from(seconds)));
+        let before = |age: Option<u32>| age.map_or(Time::EPOCH, |seconds| self.began_at.plus(-f64::from(seconds)));
         let expiry = Expiry {
             any_before: before(options.expiry()),
             consumed_before: before(options.consumed_expiry()),
             dedup_window_seconds: options.dedup_window_seconds,
         };
-        let Some(place) = session.context.storage().expire(self.queue.id, expiry, self.place).await? else {
+        let Some(place) = session.context.storage().expire(self.queue, expiry, self.place).await? else {
             return Ok(Step::Done);
         };
         self.place = place;

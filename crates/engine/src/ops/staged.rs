@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -24,7 +23,8 @@ pub(crate) async fn drain_staged(session: &Session) {
     loop {
         let mut pass = Pass::new(session.follower.next_staged().await);
         let outcome = pass.run(session, &retries).await;
-        let Some(first_left) = pass.first_left.or(outcome.is_err().then_some(pass.staged.first)) else {
+        let unfinished_page = outcome.is_err().then_some(pass.staged.first);
+        let Some(first_left) = pass.first_left.into_iter().chain(unfinished_page).min() else {
             retries = Retries::default();
             continue;
         };
@@ -42,8 +42,14 @@ struct QueueName {
     name: String,
 }
 
-/// One walk over the staged messages. Each queue has commits of its own. One whose commit fails is passed over for
-/// the rest of the walk, which keeps its order and holds up no other.
+impl QueueName {
+    fn of(staged: &StagedMessage) -> Self {
+        Self { tenant: staged.tenant, name: staged.queue.clone() }
+    }
+}
+
+/// One walk over the staged messages, with a commit for each page. A queue that makes its commit fail is passed over
+/// for the rest of the walk, which keeps its order and holds up no other.
 struct Pass {
     staged: NewlyStaged,
     passed_over: BTreeSet<QueueName>,
@@ -61,26 +67,42 @@ impl Pass {
             let Some(last) = page.last() else { return Ok(()) };
             let mut by_queue = BTreeMap::<QueueName, Vec<&StagedMessage>>::new();
             for staged in &page {
-                by_queue
-                    .entry(QueueName { tenant: staged.tenant, name: staged.queue.clone() })
-                    .or_default()
-                    .push(staged);
+                by_queue.entry(QueueName::of(staged)).or_default().push(staged);
             }
             by_queue.retain(|queue, _| !self.passed_over.contains(queue));
-
-            let appends: Vec<_> = by_queue.values().map(|staged| append_and_remove(session, staged, retries)).collect();
-            let outcomes = join_all(appends).await;
-            for ((queue, staged), outcome) in by_queue.into_iter().zip(outcomes) {
-                let Err(error) = outcome else { continue };
-                // A conflict only means that another broker was quicker.
-                if !matches!(error, Error::Storage(StorageError::Conflict)) {
-                    session.context.stats().complain("cannot append staged messages", &error);
-                }
-                self.first_left = Some(self.first_left.map_or(staged[0].id, |first| first.min(staged[0].id)));
-                self.passed_over.insert(queue);
-            }
+            self.append_page(session, &Vec::from_iter(by_queue.into_values()), retries).await?;
             self.staged.first = StagedId(last.id.0 + 1);
         }
+    }
+
+    /// If the commit fails in a way that one queue can cause, each half of the queues is tried, and so on.
+    async fn append_page(
+        &mut self,
+        session: &Session,
+        by_queue: &[Vec<&StagedMessage>],
+        retries: &Retries,
+    ) -> Result<()> {
+        let mut to_try = vec![by_queue];
+        while let Some(queues) = to_try.pop() {
+            let Err(error) = append_and_remove(session, &queues.concat(), retries).await else { continue };
+            // After a conflict the page must be read again, since another broker has probably taken it.
+            if matches!(error, Error::Storage(StorageError::Conflict)) || error.is_outage() {
+                return Err(error);
+            }
+            if let [only] = queues {
+                session.context.stats().complain("cannot append staged messages", &error);
+                self.pass_over(only[0]);
+            } else {
+                let (first_half, second_half) = queues.split_at(queues.len() / 2);
+                to_try.extend([second_half, first_half]);
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_over(&mut self, first_of_queue: &StagedMessage) {
+        self.first_left = Some(self.first_left.map_or(first_of_queue.id, |first| first.min(first_of_queue.id)));
+        self.passed_over.insert(QueueName::of(first_of_queue));
     }
 }
 

@@ -63,6 +63,12 @@ struct Attempt<'a> {
     parts: Vec<Part<'a>>,
 }
 
+/// How a commit can check the required leases, unless one is known to have ended.
+enum Guards {
+    Updates(Vec<CursorUpdate>),
+    LeaseLost(Lease),
+}
+
 impl Attempt<'_> {
     async fn run(&self, retries: &Retries) -> Result<Transacted> {
         let session = self.session;
@@ -73,8 +79,8 @@ impl Attempt<'_> {
         }
         let changes = || decisions.iter().filter_map(|decision| decision.change.as_ref());
         let mut cursor_updates = match self.guard_required_leases(changes()).await? {
-            Ok(guards) => guards,
-            Err(lost) => return Ok(Transacted::RequiredLeaseLost(lost)),
+            Guards::Updates(updates) => updates,
+            Guards::LeaseLost(lost) => return Ok(Transacted::RequiredLeaseLost(lost)),
         };
         cursor_updates.extend(changes().map(|change| change.update.clone()));
         let keys: IdSet<_> = cursor_updates.iter().map(|update| update.key).collect();
@@ -112,7 +118,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// A refusal for want of a lease's name is noted in the cursor, although the transaction fails.
+    /// A `LeaseNotNamed` refusal is noted in the cursor even though the transaction fails.
     async fn note_unnamed_acks(&self, decisions: &[Decision]) -> Result<()> {
         let refused = decisions.iter().filter(|one| one.results.contains(&Acked::Refused(Refusal::LeaseNotNamed)));
         let notes = refused.filter_map(|decision| Some(decision.change.as_ref()?.update.clone()));
@@ -120,11 +126,8 @@ impl Attempt<'_> {
     }
 
     /// The commit checks each lease that an ack is made under. For every other required lease, this gives an update
-    /// that changes nothing, so that the commit checks it too. The inner error is a lease that is not live.
-    async fn guard_required_leases(
-        &self,
-        changes: impl Iterator<Item = &Change>,
-    ) -> Result<Result<Vec<CursorUpdate>, Lease>> {
+    /// that changes nothing, so that the commit checks it too.
+    async fn guard_required_leases(&self, changes: impl Iterator<Item = &Change>) -> Result<Guards> {
         let mut guarded: IdSet<_> = changes.map(|change| change.lease).collect();
         let guard_for = |lease| rewrites(self.session, self.transaction.tenant, lease).into_iter().next();
         let mut guards = Vec::new();
@@ -135,10 +138,10 @@ impl Attempt<'_> {
             if guard_for(*lease).is_none() {
                 learn_of(self.session, *lease).await?;
             }
-            let Some(guard) = guard_for(*lease) else { return Ok(Err(*lease)) };
+            let Some(guard) = guard_for(*lease) else { return Ok(Guards::LeaseLost(*lease)) };
             guards.push(guard);
         }
-        Ok(Ok(guards))
+        Ok(Guards::Updates(guards))
     }
 
     /// In the order of the request.

@@ -8,6 +8,9 @@ use parking_lot::Mutex;
 use super::chunks::chunks_from;
 use crate::model::{IdMap, IdSet, Offset, PartitionId, Segment, Span};
 
+/// Entries of partitions that are no longer cached are swept out once they outnumber the others by this many.
+const STALE_ENTRIES_TOLERATED: usize = 1000;
+
 pub(crate) struct SegmentCache {
     budget: usize,
     contents: Mutex<Contents>,
@@ -60,7 +63,7 @@ impl SegmentCache {
     pub(crate) fn drop_before(&self, partition: PartitionId, offset: Offset) {
         let mut contents = self.contents.lock();
         contents.remove(partition, |cached| 0..cached.index_of(offset));
-        if contents.eviction_order.len() > 2 * contents.partitions.len() + 1000 {
+        if contents.eviction_order.len() > 2 * contents.partitions.len() + STALE_ENTRIES_TOLERATED {
             let Contents { partitions, eviction_order, .. } = &mut *contents;
             let mut seen = IdSet::default();
             eviction_order.retain(|partition| partitions.contains_key(partition) && seen.insert(*partition));

@@ -15,7 +15,8 @@ pub(super) fn chunks_from(segment: Segment, from: Offset) -> impl Iterator<Item 
     std::iter::from_fn(move || {
         while start < count {
             let end = if is_one_chunk { count } else { chunk_end(&segment.frames, start) };
-            let indexes = std::mem::replace(&mut start, end)..end;
+            let indexes = start..end;
+            start = end;
             if segment.first + end <= from {
                 continue;
             }

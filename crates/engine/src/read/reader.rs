@@ -140,7 +140,8 @@ impl Tally {
     /// Adds a segment to the read and returns true, or ends the read for want of room.
     fn add(&mut self, segment: &Segment, read: &mut SpanRead) -> bool {
         let bytes = segment.footprint();
-        let fits = self.used + bytes <= if self.used == 0 { self.allowance } else { self.limit };
+        let most = if self.used == 0 { self.allowance } else { self.limit };
+        let fits = self.used + bytes <= most;
         if fits {
             self.used += bytes;
             read.segments.push(segment.clone());

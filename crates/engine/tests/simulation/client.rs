@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use freshq_engine::model::{Frame, IdHash, Lease, NewQueue, Offset, PartitionId, Subscription};
-use freshq_engine::{Ack, Delivery, GroupName, Message, Pop, Run, Source, Terms, Wanted};
+use freshq_engine::{Ack, Delivery, GroupName, Message, Pop, PopLimits, Run, Source, Terms};
 use freshq_protocol::{AckStatus, QueueOptions};
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
             source: one_of(&[whole_queue, whole_queue, whole_queue, one_partition]),
             group: self.group,
             subscription: self.subscription,
-            wanted: Wanted::new(fastrand::usize(1..6), fastrand::usize(1..3)),
+            wanted: PopLimits::new(fastrand::usize(1..6), fastrand::usize(1..3)),
             terms: self.terms,
             wait: one_of(&[Duration::ZERO, millis(0..1000), millis(0..1000)]),
             counts_as_worker: true,

@@ -162,7 +162,12 @@ impl Pace {
     /// Counts more bytes. At the end of each period, it says whether that brought too few.
     fn is_too_slow_with(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
-        Instant::now() >= self.period_ends && std::mem::replace(self, Self::new()).bytes < PACE_BYTES
+        if Instant::now() < self.period_ends {
+            return false;
+        }
+        let was_too_slow = self.bytes < PACE_BYTES;
+        *self = Self::new();
+        was_too_slow
     }
 }
 

@@ -85,10 +85,10 @@ pub(super) async fn show(call: Call) -> Result<Reply> {
     let page = Page { limit: asked.limit.min(longest), ..asked };
 
     let records: Vec<Arc<GroupRecord>> = groups.iter().map(|group| group.record()).collect();
+    let records: Vec<&GroupRecord> = records.iter().map(Arc::as_ref).collect();
+    let rows = call.services.store.listings().cursors(&records, page).await?;
     let mut rows_of = IdMap::<GroupId, Vec<CursorListing>>::default();
-    for row in
-        call.services.store.listings().cursors(&Vec::from_iter(records.iter().map(|record| &**record)), page).await?
-    {
+    for row in rows {
         rows_of.entry(row.group).or_default().push(row);
     }
     let mut detail = Map::new();

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use freshq_engine::model::{Selector, Subscription};
-use freshq_engine::{Delivery, Pop, Run, Source, Terms, Wanted, in_proportion_to};
+use freshq_engine::{Delivery, Pop, PopLimits, Run, Source, Terms, in_proportion_to};
 use freshq_protocol::{PopQuery, QUEUE_MODE, limits};
 use hyper::StatusCode;
 use serde_json::json;
@@ -12,9 +12,9 @@ use crate::front::http::{Call, JsonWriter, Reply, checked_name, holding, json_re
 use crate::ids;
 use crate::views::given;
 
-const DEFAULT: Wanted = Wanted::new(200, 1);
+const DEFAULT: PopLimits = PopLimits::new(200, 1);
 /// What `autopilot` chooses: a batch that fills from as many partitions as it takes.
-const AUTOPILOT: Wanted = Wanted::new(100, 64);
+const AUTOPILOT: PopLimits = PopLimits::new(100, 64);
 const DEFAULT_WAIT_MILLIS: u64 = 30_000;
 /// About what a reply takes for each message besides its stored bytes.
 const FIELD_BYTES: usize = 400;
@@ -66,7 +66,7 @@ fn request<'a>(call: &Call, query: &'a PopQuery, source: Source<'a>) -> Result<P
     })
 }
 
-fn wanted(query: &PopQuery) -> Result<Wanted> {
+fn wanted(query: &PopQuery) -> Result<PopLimits> {
     let default = if query.autopilot == Some(true) { AUTOPILOT } else { DEFAULT };
     let messages = match query.batch {
         Some(batch) => at_most("batch", batch.max(1) as u64, limits::BATCH as u64)? as usize,
@@ -77,7 +77,7 @@ fn wanted(query: &PopQuery) -> Result<Wanted> {
         Some(_) => usize::MAX,
         None => default.partitions(),
     };
-    Ok(Wanted::new(messages, partitions))
+    Ok(PopLimits::new(messages, partitions))
 }
 
 fn at_most(field: &str, value: u64, limit: u64) -> Result<u64> {

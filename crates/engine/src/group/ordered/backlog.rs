@@ -13,13 +13,13 @@ use crate::model::{Cursor, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId
 
 /// What a pop has room for.
 #[derive(Clone, Copy, Debug)]
-pub struct Wanted {
+pub struct PopLimits {
     messages: usize,
     partitions: usize,
     has_taken_any: bool,
 }
 
-impl Wanted {
+impl PopLimits {
     pub const fn new(messages: usize, partitions: usize) -> Self {
         Self { messages, partitions, has_taken_any: false }
     }
@@ -46,7 +46,7 @@ pub(crate) struct Reserved {
 }
 
 /// How a reservation ended.
-pub(crate) enum Claimed {
+pub(crate) enum ClaimEnding {
     Leased {
         lease: LeaseId,
         /// None if there is no room to remember them.
@@ -57,7 +57,7 @@ pub(crate) enum Claimed {
     /// The partition is ready again if it has a backlog.
     Free,
     PausedUntil(Time),
-    /// It would never fit beside the others, for as long as they have messages.
+    /// Its next segment is too large to share a reply.
     NeedsOwnReply,
 }
 
@@ -177,7 +177,7 @@ impl OrderedBacklog {
     }
 
     /// Each partition gives all that it has, up to what is still wanted.
-    pub(crate) fn reserve(&mut self, only: Option<&str>, wanted: &mut Wanted, now: Time) -> Vec<Reserved> {
+    pub(crate) fn reserve(&mut self, only: Option<&str>, wanted: &mut PopLimits, now: Time) -> Vec<Reserved> {
         self.wake_due(now);
         if let Some(name) = only {
             let partition = self.partition_named(name);
@@ -193,8 +193,8 @@ impl OrderedBacklog {
         reserved
     }
 
-    pub(crate) fn release(&mut self, partition: PartitionId, claimed: Claimed, now: Time) {
-        if let Claimed::Leased { lease, is_worker: true, .. } = claimed
+    pub(crate) fn release(&mut self, partition: PartitionId, claimed: ClaimEnding, now: Time) {
+        if let ClaimEnding::Leased { lease, is_worker: true, .. } = claimed
             && let Some(held) = self.leases.get_mut(&lease).filter(|held| !held.is_worker)
         {
             held.is_worker = true;
@@ -203,13 +203,21 @@ impl OrderedBacklog {
         self.change(partition, now, |state| {
             state.is_reserved = false;
             state.paused_until = None;
-            state.needs_own_reply = matches!(claimed, Claimed::NeedsOwnReply);
+            state.needs_own_reply = matches!(claimed, ClaimEnding::NeedsOwnReply);
             match claimed {
-                Claimed::Leased { messages, .. } => state.leased = messages,
-                Claimed::PausedUntil(time) => state.paused_until = Some(time),
-                Claimed::Free | Claimed::NeedsOwnReply => {}
+                ClaimEnding::Leased { messages, .. } => state.leased = messages,
+                ClaimEnding::PausedUntil(time) => state.paused_until = Some(time),
+                ClaimEnding::Free | ClaimEnding::NeedsOwnReply => {}
             }
         });
+    }
+
+    /// Ignored if the lease has ended since they were read.
+    pub(crate) fn remember_leased(&mut self, partition: PartitionId, messages: Box<LeasedMessages>) {
+        let state = self.partitions.get_mut(&partition);
+        if let Some(state) = state.filter(|state| state.indexed.lease == Some(messages.lease)) {
+            state.leased = Some(messages);
+        }
     }
 
     pub(crate) fn wake_due(&mut self, now: Time) {
@@ -310,7 +318,7 @@ impl OrderedBacklog {
 
     /// A message that must travel alone needs a pop that has nothing yet. Such messages get every other pop, so
     /// neither they nor the rest can starve.
-    fn next_turn(&mut self, wanted: &Wanted) -> Option<PartitionId> {
+    fn next_turn(&mut self, wanted: &PopLimits) -> Option<PartitionId> {
         if !wanted.has_taken_any {
             let is_their_turn = !self.last_turn_was_alone || self.ready.is_empty();
             let alone = self.ready_alone.first().filter(|_| is_their_turn);
@@ -322,13 +330,14 @@ impl OrderedBacklog {
         self.ready.next()
     }
 
-    fn reserve_one(&mut self, partition: PartitionId, wanted: &mut Wanted, now: Time) -> Option<Reserved> {
+    fn reserve_one(&mut self, partition: PartitionId, wanted: &mut PopLimits, now: Time) -> Option<Reserved> {
         let state = self.partitions.get(&partition).filter(|state| state.indexed.is_ready())?;
         if state.indexed.readiness == Readiness::ReadyAlone {
-            *wanted = Wanted::new(1, 1);
+            *wanted = PopLimits::new(1, 1);
         }
         let count = wanted.messages.min(state.depth() as usize);
-        *wanted = Wanted { messages: wanted.messages - count, partitions: wanted.partitions - 1, has_taken_any: true };
+        *wanted =
+            PopLimits { messages: wanted.messages - count, partitions: wanted.partitions - 1, has_taken_any: true };
         let up_to = state.cursor.position + count;
         let reserved = Reserved { partition, name: state.name.clone(), cursor: state.cursor.clone(), up_to };
         self.change(partition, now, |state| state.is_reserved = true);
@@ -428,7 +437,7 @@ mod tests {
 
     /// Reserves, and returns each partition with the number of its messages.
     fn pop(backlog: &mut OrderedBacklog, messages: usize, now: Time) -> Vec<(i64, i64)> {
-        let reserved = backlog.reserve(None, &mut Wanted::new(messages, usize::MAX), now);
+        let reserved = backlog.reserve(None, &mut PopLimits::new(messages, usize::MAX), now);
         reserved.iter().map(|one| (one.partition.0, one.up_to.0)).collect()
     }
 
@@ -439,7 +448,7 @@ mod tests {
         backlog.merge(position(2, 0, Hold::Free), NOW);
         assert_eq!(pop(&mut backlog, 15, NOW), [(1, 10), (2, 5)]);
         assert_eq!(pop(&mut backlog, 15, NOW), []);
-        backlog.release(PartitionId(2), Claimed::Free, NOW);
+        backlog.release(PartitionId(2), ClaimEnding::Free, NOW);
         assert_eq!(pop(&mut backlog, 15, NOW), [(2, 10)]);
     }
 

@@ -54,8 +54,7 @@ impl Reservation {
         let options = &self.queue.options;
         let mut messages = open_messages(segments, self.span(), &self.cursor, &self.group.name);
         let Some(&first) = messages.first() else {
-            let read_up_to = segments.last().map_or(self.up_to, |last| last.end().min(self.up_to));
-            return ClaimPlan::Skip(self.move_to(read_up_to));
+            return ClaimPlan::Skip(self.move_to(self.next_for_group(segments)));
         };
         if let Some(expiries) = self.fatal_expiries(first.offset) {
             let error = format!("its lease expired {expiries} times (maxDeliveries)");
@@ -104,6 +103,13 @@ impl Reservation {
             redeliveries.expired.add(self.cursor.lease_end());
         }
         cursor
+    }
+
+    /// Looks past the reservation, as far as the segments go. Otherwise a pop for one message would need a commit for
+    /// each dead letter that was replayed for another group.
+    fn next_for_group(&self, segments: &[Segment]) -> Offset {
+        let read = Span { to: segments.last().map_or(self.up_to, Segment::end), ..self.span() };
+        open_messages(segments, read, &self.cursor, &self.group.name).first().map_or(read.to, |next| next.offset)
     }
 
     fn move_to(&self, position: Offset) -> CursorUpdate {

@@ -7,10 +7,10 @@ mod partition;
 mod settle;
 mod turns;
 
-pub use backlog::Wanted;
-pub(crate) use backlog::{Claimed, CursorView, OrderedBacklog, Wakeups};
+pub use backlog::PopLimits;
+pub(crate) use backlog::{ClaimEnding, CursorView, OrderedBacklog, Wakeups};
 pub use claim::Terms;
 pub(crate) use claim::{ClaimPlan, Reservation};
-pub(crate) use leased::{LeaseCache, OpenMessage, count_late, open_messages};
+pub(crate) use leased::{LeaseCache, LeasedMessages, OpenMessage, count_late, open_messages};
 pub(crate) use partition::HoldRules;
-pub(crate) use settle::{Answer, Condemned, Effect, RetryRules, Settlement, UnnamedAck, match_answers, settle};
+pub(crate) use settle::{Answer, Effect, RetryRules, Settlement, ToDeadLetter, UnnamedAck, match_answers, settle};

@@ -37,7 +37,7 @@ pub(crate) struct PartitionState {
     pub(super) end: Offset,
     /// When the message at the cursor was created, while there is one.
     pub(crate) oldest: Time,
-    /// Kept if this broker gave the lease and had room.
+    /// Kept if this broker gave the lease or has had an ack under it, and had room.
     pub(super) leased: Option<Box<LeasedMessages>>,
     /// A claim is on its way to the storage.
     pub(super) is_reserved: bool,

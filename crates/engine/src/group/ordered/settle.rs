@@ -48,12 +48,12 @@ pub(crate) struct Settlement {
     pub(crate) completed: usize,
     /// One for each answer.
     pub(crate) effects: Vec<Effect>,
-    pub(crate) dead_letter: Option<Condemned>,
+    pub(crate) dead_letter: Option<ToDeadLetter>,
 }
 
 /// A message that is to become a dead letter.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Condemned {
+pub(crate) struct ToDeadLetter {
     pub(crate) message: OpenMessage,
     pub(crate) answer_index: usize,
     pub(crate) earlier_failures: u32,
@@ -156,7 +156,7 @@ impl Settlement {
             redeliveries.failures = None;
             if status == AckStatus::Dlq || rules.options.keeps_dead_letters() {
                 self.effects[blocker.answer_index] = Effect::DeadLettered;
-                self.dead_letter = Some(Condemned { message, answer_index: blocker.answer_index, earlier_failures });
+                self.dead_letter = Some(ToDeadLetter { message, answer_index: blocker.answer_index, earlier_failures });
             }
             return;
         }

@@ -6,6 +6,9 @@ use freshq_protocol::Time;
 
 use crate::model::{IdSet, PartitionId};
 
+/// Entries of partitions that are no longer ready are swept out once they outnumber the others by this many.
+const STALE_ENTRIES_TOLERATED: usize = 64;
+
 /// A partition under a time, by which it is sorted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Timed {
@@ -50,7 +53,7 @@ impl Turns {
         if let Some(time) = new {
             self.by_arrival.push_back(Timed { time, partition });
         }
-        if self.by_arrival.len() > 2 * self.by_age.len() + 64 {
+        if self.by_arrival.len() > 2 * self.by_age.len() + STALE_ENTRIES_TOLERATED {
             let mut seen = IdSet::default();
             self.by_arrival.retain(|entry| self.by_age.contains(entry) && seen.insert(entry.partition));
         }

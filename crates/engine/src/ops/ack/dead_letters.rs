@@ -3,7 +3,7 @@ use freshq_protocol::limits;
 use super::decide::Decision;
 use super::set::{Ack, AckSet, Acked};
 use crate::error::{Error, Result};
-use crate::group::ordered::Condemned;
+use crate::group::ordered::ToDeadLetter;
 use crate::memory::{Purpose, Room};
 use crate::model::{CursorKey, LARGEST_SEGMENT, NewDeadLetter, Segment, Span};
 use crate::session::Session;
@@ -18,7 +18,7 @@ pub(crate) struct Copies {
 struct ToCopy {
     decision: usize,
     key: CursorKey,
-    condemned: Condemned,
+    to_dead_letter: ToDeadLetter,
 }
 
 impl Decision {
@@ -38,7 +38,7 @@ pub(crate) async fn copy_dead_letters(
     let mut letters = vec![None; decisions.len()];
     let to_copy = |(index, decision): (usize, &Decision)| {
         let change = decision.change.as_ref()?;
-        Some(ToCopy { decision: index, key: change.update.key, condemned: change.dead_letter? })
+        Some(ToCopy { decision: index, key: change.update.key, to_dead_letter: change.dead_letter? })
     };
     let wanted: Vec<ToCopy> = decisions.iter().enumerate().filter_map(to_copy).collect();
     if wanted.is_empty() {
@@ -52,19 +52,21 @@ pub(crate) async fn copy_dead_letters(
     let room = session.context.memory().reserve(Purpose::DeadLetters, bytes).await?;
 
     let spans: Vec<Span> =
-        wanted.iter().map(|one| Span::one(one.key.partition, one.condemned.message.offset)).collect();
+        wanted.iter().map(|one| Span::one(one.key.partition, one.to_dead_letter.message.offset)).collect();
     let copy = |index: usize, segments: &[Segment]| {
-        let ToCopy { decision, key, condemned } = wanted[index];
-        let offset = condemned.message.offset;
+        let ToCopy { decision, key, to_dead_letter } = wanted[index];
+        let offset = to_dead_letter.message.offset;
         if let Some(segment) = segments.iter().find(|segment| segment.holds(offset)) {
-            let error = reason(&acks[sets[decision].indexes[condemned.answer_index]]);
-            letters[decision] = Some(NewDeadLetter::copy(key, segment, offset, condemned.earlier_failures, error));
+            let index_in_request = sets[decision].indexes[to_dead_letter.answer_index];
+            let error = reason(&acks[index_in_request]);
+            letters[decision] = Some(NewDeadLetter::copy(key, segment, offset, to_dead_letter.earlier_failures, error));
         }
     };
     session.reader.read_all(&spans, copy).await?;
 
     for deleted in wanted.iter().filter(|one| letters[one.decision].is_none()) {
-        decisions[deleted.decision].results[deleted.condemned.answer_index] = Acked::Applied { lease_released: true };
+        decisions[deleted.decision].results[deleted.to_dead_letter.answer_index] =
+            Acked::Applied { lease_released: true };
     }
     Ok(Copies { letters, _room: Some(room) })
 }

@@ -10,7 +10,7 @@ use super::set::{AckSet, Acked, Refusal};
 use crate::error::Result;
 use crate::group::Group;
 use crate::group::ordered::{
-    Condemned, Effect, OpenMessage, RetryRules, Settlement, UnnamedAck, count_late, match_answers, open_messages,
+    Effect, OpenMessage, RetryRules, Settlement, ToDeadLetter, UnnamedAck, count_late, match_answers, open_messages,
     settle,
 };
 use crate::model::{Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, Progress, Queue, Span};
@@ -27,7 +27,7 @@ pub(crate) struct Change {
     pub(crate) update: CursorUpdate,
     /// The lease that it is made under.
     pub(crate) lease: LeaseId,
-    pub(crate) dead_letter: Option<Condemned>,
+    pub(crate) dead_letter: Option<ToDeadLetter>,
 }
 
 /// A set's cursor, as this broker knows it.
@@ -40,17 +40,37 @@ struct Known {
     leased: Option<Arc<[OpenMessage]>>,
 }
 
+/// A set with its group, if there is one.
+struct Located<'a> {
+    set: &'a AckSet<'a>,
+    group: Option<Arc<Group>>,
+}
+
+impl Located<'_> {
+    fn key(&self) -> Option<CursorKey> {
+        Some(CursorKey { group: self.group.as_ref()?.id(), partition: self.set.address.partition })
+    }
+}
+
+async fn locate_all<'a>(session: &Session, sender: &Sender, sets: &[&'a AckSet<'a>]) -> Result<Vec<Located<'a>>> {
+    let groups = locate(session, sender, &Vec::from_iter(sets.iter().map(|set| set.address))).await?;
+    Ok(sets.iter().zip(groups).map(|(set, group)| Located { set, group }).collect())
+}
+
 /// A refusal that rests on memory alone may be out of date. So its cursor is read, and then the set is decided again.
 pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_>]) -> Result<Vec<Decision>> {
-    let all: Vec<&AckSet<'_>> = sets.iter().collect();
-    let groups = locate(session, sender, &Vec::from_iter(sets.iter().map(|set| set.address))).await?;
-    let mut decisions = decide_from_memory(session, sender, &all, &groups).await?;
+    let located = locate_all(session, sender, &Vec::from_iter(sets)).await?;
+    let mut decisions = decide_from_memory(session, sender, &located).await?;
 
     let doubted: Vec<usize> = (0..sets.len()).filter(|index| decisions[*index].refuses_any()).collect();
     if !doubted.is_empty() {
+        let may_lack_its_group =
+            |index: &usize| located[*index].group.is_none() || sets[*index].address.lease.is_none();
+        if doubted.iter().any(may_lack_its_group) {
+            Box::pin(session.sync()).await?;
+        }
         let doubted_sets: Vec<&AckSet<'_>> = doubted.iter().map(|index| &sets[*index]).collect();
-        let needs_sync = doubted.iter().any(|index| groups[*index].is_none() || sets[*index].address.lease.is_none());
-        let again = Box::pin(decide_afresh(session, sender, &doubted_sets, needs_sync)).await?;
+        let again = Box::pin(decide_afresh(session, sender, &doubted_sets)).await?;
         for (index, decision) in doubted.into_iter().zip(again) {
             decisions[index] = decision;
         }
@@ -58,47 +78,37 @@ pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_
     Ok(decisions)
 }
 
-async fn decide_afresh(
-    session: &Session,
-    sender: &Sender,
-    sets: &[&AckSet<'_>],
-    needs_sync: bool,
-) -> Result<Vec<Decision>> {
-    if needs_sync {
-        session.sync().await?;
-    }
-    let groups = locate(session, sender, &Vec::from_iter(sets.iter().map(|set| set.address))).await?;
-    let key_of = |(set, group): (&&AckSet<'_>, &Option<Arc<Group>>)| {
-        Some(CursorKey { group: group.as_ref()?.id(), partition: set.address.partition })
-    };
-    session.positions.refresh(sets.iter().zip(&groups).filter_map(key_of).collect()).await?;
+async fn decide_afresh(session: &Session, sender: &Sender, sets: &[&AckSet<'_>]) -> Result<Vec<Decision>> {
+    let mut located = locate_all(session, sender, sets).await?;
+    session.positions.refresh(located.iter().filter_map(Located::key).collect()).await?;
     // The refresh has gone to a group's successor if it was replaced meanwhile.
-    let groups: Vec<_> = groups.into_iter().map(|group| session.catalog.group(group?.id())).collect();
+    for one in &mut located {
+        one.group = one.key().and_then(|key| session.catalog.group(key.group));
+    }
 
-    let mut decisions = decide_from_memory(session, sender, sets, &groups).await?;
+    let mut decisions = decide_from_memory(session, sender, &located).await?;
+    let groups: Vec<_> = located.into_iter().map(|one| one.group).collect();
     let mut results: Vec<&mut [Acked]> = decisions.iter_mut().map(|decision| &mut decision.results[..]).collect();
     forgive_resends(session, sets, &groups, &mut results).await?;
     Ok(decisions)
 }
 
-async fn decide_from_memory(
-    session: &Session,
-    sender: &Sender,
-    sets: &[&AckSet<'_>],
-    groups: &[Option<Arc<Group>>],
-) -> Result<Vec<Decision>> {
+async fn decide_from_memory(session: &Session, sender: &Sender, located: &[Located<'_>]) -> Result<Vec<Decision>> {
     let now = session.now();
     let mut cursors: Vec<Result<Known, Refusal>> =
-        sets.iter().zip(groups).map(|(set, group)| leased_cursor(sender, set, group.as_deref(), now)).collect();
+        located.iter().map(|one| leased_cursor(sender, one.set, one.group.as_deref(), now)).collect();
     let lacking: Vec<&mut Known> = cursors.iter_mut().flatten().filter(|known| known.leased.is_none()).collect();
     if !lacking.is_empty() {
         Box::pin(read_leased_messages(session, lacking)).await?;
     }
-    let decide_one = |(set, known): (&&AckSet<'_>, Result<Known, Refusal>)| match known {
-        Ok(known) => known.decide(sender, set, now),
-        Err(refusal) => Decision::refuse(set, refusal),
-    };
-    Ok(sets.iter().zip(cursors).map(decide_one).collect())
+    let mut decisions = Vec::with_capacity(located.len());
+    for (Located { set, .. }, cursor) in located.iter().zip(cursors) {
+        decisions.push(match cursor {
+            Ok(known) => known.decide(sender, set, now),
+            Err(refusal) => Decision::refuse(set, refusal),
+        });
+    }
+    Ok(decisions)
 }
 
 /// The set's cursor, if it is under a live lease that the set may settle.
@@ -134,9 +144,21 @@ async fn read_leased_messages(session: &Session, cursors: Vec<&mut Known>) -> Re
     };
     session.reader.read_all(&spans, collect).await?;
     for (known, messages) in cursors.into_iter().zip(messages) {
-        known.leased = Some(messages.into());
+        let messages: Arc<[OpenMessage]> = messages.into();
+        remember(session, known, &messages);
+        known.leased = Some(messages);
     }
     Ok(())
+}
+
+/// Spares the lease's later acks the same read.
+fn remember(session: &Session, known: &Known, messages: &Arc<[OpenMessage]>) {
+    if let Some(lease) = known.cursor.unfinished_lease()
+        && let Some(group) = session.catalog.group(known.key.group)
+        && let Some(remembered) = session.lease_cache.remember(lease, messages)
+    {
+        group.change(session.now(), |state| state.remember_leased(known.key.partition, remembered));
+    }
 }
 
 impl Known {

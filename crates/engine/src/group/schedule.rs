@@ -10,7 +10,7 @@ use crate::due::DueList;
 use crate::model::{GroupId, IdMap, QueueId};
 
 #[derive(Default)]
-pub(crate) struct Agenda {
+pub(crate) struct Schedule {
     /// When a lease or a delay of each group ends.
     alarms: Mutex<DueList<GroupId>>,
     pub(crate) has_earlier_alarm: Notify,
@@ -20,7 +20,7 @@ pub(crate) struct Agenda {
     partitions_added: AtomicUsize,
 }
 
-impl Agenda {
+impl Schedule {
     pub(super) fn set_alarm(&self, group: GroupId, time: Time) {
         let mut alarms = self.alarms.lock();
         if alarms.earliest().is_none_or(|earliest| time < earliest) {

@@ -28,6 +28,12 @@ pub(crate) trait Job: Send + Sync + 'static {
     fn is_urgent(&self) -> bool {
         false
     }
+
+    /// A job that holds a request's messages must not outlive that request in the queue, since the memory that was
+    /// reserved for them has been given back.
+    fn ends_with_its_request(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +50,7 @@ impl Limits {
     pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1 };
 }
 
-/// A job, with `R`, the means to reply to it.
+/// A job and its reply channel.
 struct Waiting<J, R> {
     job: J,
     reply_to: R,
@@ -59,7 +65,7 @@ pub(super) struct Batch<J, R> {
     weight: usize,
 }
 
-pub(super) struct Line<J, R> {
+pub(super) struct JobQueue<J, R> {
     limits: Limits,
     urgent: VecDeque<Waiting<J, R>>,
     ordinary: VecDeque<Waiting<J, R>>,
@@ -70,7 +76,7 @@ pub(super) struct Line<J, R> {
     limiter: Vegas,
 }
 
-impl<J: Job, R> Line<J, R> {
+impl<J: Job, R> JobQueue<J, R> {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
             limits,
@@ -93,6 +99,18 @@ impl<J: Job, R> Line<J, R> {
         let needs_sender = self.may_send_beside(self.senders);
         self.senders += usize::from(needs_sender);
         needs_sender
+    }
+
+    pub(super) fn remove_abandoned(&mut self, is_abandoned: impl Fn(&R) -> bool) {
+        for queue in [&mut self.urgent, &mut self.ordinary] {
+            queue.retain(|waiting| {
+                let is_removed = is_abandoned(&waiting.reply_to) && waiting.job.ends_with_its_request();
+                if is_removed {
+                    self.waiting_weight -= waiting.weight;
+                }
+                !is_removed
+            });
+        }
     }
 
     pub(super) fn next_batch(&mut self) -> Option<Batch<J, R>> {
@@ -186,32 +204,47 @@ mod tests {
         fn is_urgent(&self) -> bool {
             self.0.is_empty()
         }
+
+        fn ends_with_its_request(&self) -> bool {
+            !self.is_urgent()
+        }
     }
 
     #[test]
     fn a_partition_is_in_one_statement_at_a_time_and_keeps_its_order() {
-        let mut line = Line::new(Limits::SHARED);
+        let mut queue = JobQueue::new(Limits::SHARED);
         let now = Instant::now();
-        assert!(line.add(Heavy(vec![1]), "first", now));
-        let first = line.next_batch().unwrap();
+        assert!(queue.add(Heavy(vec![1]), "first", now));
+        let first = queue.next_batch().unwrap();
 
-        assert!(line.add(Heavy(vec![1, 2]), "wide", now));
-        assert!(!line.add(Heavy(vec![2]), "behind the wide one", now));
-        line.add(Heavy(vec![3]), "free", now);
-        line.add(Heavy(vec![]), "urgent", now);
-        assert_eq!(line.next_batch().unwrap().reply_to, ["urgent", "free"]);
+        assert!(queue.add(Heavy(vec![1, 2]), "wide", now));
+        assert!(!queue.add(Heavy(vec![2]), "behind the wide one", now));
+        queue.add(Heavy(vec![3]), "free", now);
+        queue.add(Heavy(vec![]), "urgent", now);
+        assert_eq!(queue.next_batch().unwrap().reply_to, ["urgent", "free"]);
 
-        line.finish(&first, Duration::from_millis(1));
-        assert_eq!(line.next_batch().unwrap().reply_to, ["wide", "behind the wide one"]);
-        assert!(line.next_batch().is_none());
+        queue.finish(&first, Duration::from_millis(1));
+        assert_eq!(queue.next_batch().unwrap().reply_to, ["wide", "behind the wide one"]);
+        assert!(queue.next_batch().is_none());
+    }
+
+    #[test]
+    fn an_abandoned_job_leaves_the_queue_only_if_it_ends_with_its_request() {
+        let mut queue = JobQueue::new(Limits::SHARED);
+        queue.add(Heavy(vec![1]), "abandoned push", Instant::now());
+        queue.add(Heavy(vec![]), "abandoned ack", Instant::now());
+        queue.add(Heavy(vec![2]), "push", Instant::now());
+        queue.remove_abandoned(|name| name.starts_with("abandoned"));
+        assert_eq!(queue.next_batch().unwrap().reply_to, ["abandoned ack", "push"]);
+        assert_eq!(queue.waiting_weight, 0);
     }
 
     #[test]
     fn large_jobs_share_no_statement() {
-        let mut line = Line::new(Limits::EACH_ALONE);
+        let mut queue = JobQueue::new(Limits::EACH_ALONE);
         for partitions in [vec![], vec![], vec![1]] {
-            line.add(Heavy(partitions), (), Instant::now());
+            queue.add(Heavy(partitions), (), Instant::now());
         }
-        assert_eq!(line.next_batch().unwrap().jobs.len(), 1);
+        assert_eq!(queue.next_batch().unwrap().jobs.len(), 1);
     }
 }

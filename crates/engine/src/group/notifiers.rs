@@ -6,15 +6,15 @@ use foldhash::HashMap;
 use tokio::sync::Notify;
 
 /// A notifier for each key that somebody is waiting on. It goes when its last waiter does.
-pub(crate) struct Bells<K>(HashMap<K, Weak<Notify>>);
+pub(crate) struct Notifiers<K>(HashMap<K, Weak<Notify>>);
 
-impl<K> Default for Bells<K> {
+impl<K> Default for Notifiers<K> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<K: Hash + Eq> Bells<K> {
+impl<K: Hash + Eq> Notifiers<K> {
     pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Arc<Notify>>
     where
         K: Borrow<Q>,
@@ -23,15 +23,15 @@ impl<K: Hash + Eq> Bells<K> {
     }
 
     pub(crate) fn get_or_add(&mut self, key: K) -> Arc<Notify> {
-        if let Some(bell) = self.get(&key) {
-            return bell;
+        if let Some(notifier) = self.get(&key) {
+            return notifier;
         }
         // Clearing out only when the map would grow keeps its cost constant for each key.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, bell| bell.strong_count() > 0);
+            self.0.retain(|_, notifier| notifier.strong_count() > 0);
         }
-        let bell = Arc::default();
-        self.0.insert(key, Arc::downgrade(&bell));
-        bell
+        let notifier = Arc::default();
+        self.0.insert(key, Arc::downgrade(&notifier));
+        notifier
     }
 }

@@ -1,0 +1,213 @@
+//! What goes wrong only when the storage is slow or the work is long. The clock is simulated, so nothing really waits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use freshq_engine::model::{DeadLetterFilter, Frame, IdHash, NewQueue, Subscription};
+use freshq_engine::storage::{Link, MemoryStorage, Trip};
+use freshq_engine::{Ack, Delivery, Engine, Message, Pop, PopLimits, Retention, Settings, Source, Storage, Terms};
+use freshq_protocol::{AckStatus, QueueOptions};
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+const TENANT: Uuid = Uuid::nil();
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+const LEASED: Terms = Terms::Lease { seconds: Some(600) };
+
+#[derive(Default)]
+struct SlowLink {
+    calls: AtomicUsize,
+}
+
+impl Link for SlowLink {
+    fn next_trip(&self) -> Trip {
+        self.calls.fetch_add(1, Relaxed);
+        Trip { there: ROUND_TRIP, ..Trip::default() }
+    }
+}
+
+struct Broker {
+    engine: Engine,
+    link: Arc<SlowLink>,
+}
+
+impl Broker {
+    async fn start(storage: &MemoryStorage) -> Self {
+        let link = Arc::<SlowLink>::default();
+        let settings = Settings {
+            dedup_cache_bytes: 1 << 20,
+            lease_cache_bytes: 1 << 20,
+            segment_cache_bytes: 0,
+            buffer_bytes: 64 << 20,
+            max_parked_pops: 10,
+        };
+        Self { engine: Engine::start(Arc::new(storage.through(link.clone())), settings).await.unwrap(), link }
+    }
+
+    async fn calls_for(&self, work: impl Future) -> usize {
+        let before = self.link.calls.load(Relaxed);
+        work.await;
+        self.link.calls.load(Relaxed) - before
+    }
+
+    async fn configure(&self, options: QueueOptions) {
+        self.engine.configure(&NewQueue { options, ..NewQueue::listed(TENANT, "q") }).await.unwrap();
+    }
+
+    /// One push, with so many messages for each of so many partitions.
+    async fn push(&self, partitions: usize, messages_each: usize) {
+        let names: Vec<String> = (0..partitions).map(|number| number.to_string()).collect();
+        let ids: Vec<String> = (0..messages_each).map(|_| fastrand::u64(..).to_string()).collect();
+        let mut messages = Vec::new();
+        for partition in &names {
+            let frames = ids.iter().map(|id| Frame { transaction_id: id.as_bytes(), ..Frame::default() });
+            messages.extend(frames.map(|frame| Message { tenant: TENANT, queue: "q", partition, frame }));
+        }
+        self.engine.push(&messages).await.unwrap();
+    }
+
+    async fn pop(&self, group: &str, messages: usize, terms: Terms) -> Option<Delivery> {
+        let pop = Pop {
+            tenant: TENANT,
+            source: Source::Queue("q"),
+            group,
+            subscription: Subscription::All,
+            wanted: PopLimits::new(messages, messages),
+            terms,
+            wait: Duration::ZERO,
+            counts_as_worker: false,
+        };
+        self.engine.pop(&pop).await.unwrap()
+    }
+
+    async fn run_retention(&self) {
+        Retention::default().round(&self.engine.session().unwrap()).await.unwrap();
+    }
+
+    /// Acks the messages of each partition one at a time, and all partitions at once.
+    async fn ack_one_by_one(&self, delivery: &Delivery) {
+        let ack_run = async |run: &freshq_engine::Run| {
+            for message in run.messages() {
+                let ack = Ack {
+                    partition: run.partition(),
+                    lease: delivery.lease,
+                    group: None,
+                    id: IdHash::of(message.frame.transaction_id),
+                    status: AckStatus::Completed,
+                    delay_ms: None,
+                    error: None,
+                };
+                self.engine.ack(TENANT, &[ack]).await.unwrap();
+                sleep(Duration::from_millis(fastrand::u64(0..100))).await;
+            }
+        };
+        join_all(delivery.runs.iter().map(ack_run)).await;
+    }
+}
+
+async fn start() -> (MemoryStorage, Broker) {
+    fastrand::seed(1);
+    let storage = MemoryStorage::default();
+    let broker = Broker::start(&storage).await;
+    (storage, broker)
+}
+
+async fn retained(storage: &MemoryStorage) -> u64 {
+    let mut count = 0;
+    for record in storage.queues(None).await.unwrap() {
+        count += storage.retained_messages(record.queue.id).await.unwrap();
+    }
+    count
+}
+
+#[tokio::test(start_paused = true)]
+async fn turning_retention_off_stops_a_sweep_that_is_under_way() {
+    let (storage, broker) = start().await;
+    let other = Broker::start(&storage).await;
+    broker.configure(QueueOptions { retention_enabled: true, retention_seconds: 1, ..QueueOptions::default() }).await;
+    broker.push(200, 1).await;
+    sleep(Duration::from_secs(2)).await;
+    tokio::join!(broker.run_retention(), async {
+        while retained(&storage).await == 200 {
+            sleep(ROUND_TRIP).await;
+        }
+        other.configure(QueueOptions::default()).await;
+    });
+    assert!(retained(&storage).await > 150);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_of_retention_ends_although_messages_keep_becoming_overdue() {
+    let (_storage, broker) = start().await;
+    broker.configure(QueueOptions { max_wait_time_seconds: 1, ..QueueOptions::default() }).await;
+    broker.pop("g", 1, LEASED).await;
+    let keep_pushing = async {
+        for _ in 0..500 {
+            broker.push(1, 1).await;
+        }
+    };
+    tokio::select! {
+        () = keep_pushing => panic!("the round lasted for as long as the pushes did"),
+        () = async {
+            sleep(Duration::from_secs(2)).await;
+            broker.run_retention().await;
+        } => {}
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn pushes_whose_clients_have_left_do_not_stay_queued() {
+    let (storage, broker) = start().await;
+    broker.push(1, 1).await;
+    join_all((0..50).map(async |number| {
+        sleep(Duration::from_millis(number / 10)).await;
+        timeout(ROUND_TRIP / 2, broker.push(1, 1)).await.unwrap_err();
+    }))
+    .await;
+    broker.push(1, 1).await;
+    // Those that came in the first millisecond were sent at once.
+    assert!(retained(&storage).await <= 12);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_extended_while_its_partitions_are_being_acked() {
+    let (_storage, broker) = start().await;
+    broker.push(20, 200).await;
+    let delivery = broker.pop("g", 4000, LEASED).await.unwrap();
+    tokio::select! {
+        biased;
+        () = broker.ack_one_by_one(&delivery) => panic!("the acks ended first"),
+        deadlines = broker.engine.extend(TENANT, delivery.lease.unwrap(), 900) => {
+            assert_eq!(deadlines.unwrap().len(), 20);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn acks_at_another_broker_read_their_lease_once() {
+    let (storage, broker) = start().await;
+    broker.push(1, 50).await;
+    let delivery = broker.pop("g", 50, LEASED).await.unwrap();
+    let other = Broker::start(&storage).await;
+    other.ack_one_by_one(&delivery).await;
+    assert_eq!(other.engine.stats().spans_from_storage.get(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_pop_passes_another_groups_replay_in_few_commits() {
+    let (_storage, broker) = start().await;
+    broker.push(1, 400).await;
+    broker.pop("healthy", 400, Terms::AutoAck).await.unwrap();
+    broker.pop("stopped", 1, Terms::AutoAck).await.unwrap();
+    broker.configure(QueueOptions { max_wait_time_seconds: 1, ..QueueOptions::default() }).await;
+    sleep(Duration::from_secs(2)).await;
+    broker.run_retention().await;
+    let replayed = broker.engine.replay(DeadLetterFilter { tenant: TENANT, ..DeadLetterFilter::default() }).await;
+    assert_eq!(replayed.unwrap().count, 399);
+
+    broker.push(1, 1).await;
+    let pop = async { assert!(broker.pop("healthy", 1, LEASED).await.is_some()) };
+    assert!(broker.calls_for(pop).await < 10);
+}

@@ -41,6 +41,7 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// Takes one frame off the front of `bytes`. None if they do not begin with a whole one.
+    #[inline]
     pub fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
         let mut rest = *bytes;
         let flags = *rest.split_off_first()?;
@@ -66,10 +67,6 @@ impl<'a> Frame<'a> {
     /// The most bytes that it takes when written.
     pub fn size(&self) -> usize {
         1 + self.fields().map(|field| LONGEST_VARINT + field.len()).sum::<usize>()
-    }
-
-    pub fn is_for(&self, group: &str) -> bool {
-        self.only_group.is_none_or(|only| only == group.as_bytes())
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -101,6 +98,7 @@ fn write_field(field: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(field);
 }
 
+#[inline]
 fn read_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let mut length = 0;
     for place in 0..LONGEST_VARINT {
@@ -170,9 +168,16 @@ impl Frames {
         copy
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> Frame<'_> {
         let mut bytes = &self.bytes[self.starts[index] as usize..];
         Frame::split_off(&mut bytes).expect("frames are checked as they come in")
+    }
+
+    /// Nearly every message is for all groups, which its flags tell without reading the rest.
+    pub fn is_for(&self, index: usize, group: &str) -> bool {
+        let flags = self.bytes[self.starts[index] as usize];
+        flags & HAS_ONLY_GROUP == 0 || self.get(index).only_group == Some(group.as_bytes())
     }
 
     pub fn ids(&self) -> &[IdHash] {

@@ -6,6 +6,8 @@ use uuid::Uuid;
 use super::reply::{Reply, content};
 
 /// JSON text in the making. Each method for a field writes its name and its value, after a comma if one is needed.
+///
+/// The methods are always inlined, so that copying a name becomes a few moves instead of a call.
 pub(crate) struct JsonWriter {
     bytes: Vec<u8>,
     needs_comma: bool,
@@ -16,18 +18,18 @@ impl JsonWriter {
         Self { bytes: Vec::with_capacity(bytes), needs_comma: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn object(&mut self, write_fields: impl FnOnce(&mut Self)) {
         self.enclose(b'{', b'}', write_fields);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn array(&mut self, write_elements: impl FnOnce(&mut Self)) {
         self.enclose(b'[', b']', write_elements);
     }
 
     /// The name of a field whose value is the next object or array.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn name(&mut self, name: &'static str) -> &mut Self {
         self.separate();
         self.bytes.push(b'"');
@@ -38,19 +40,19 @@ impl JsonWriter {
     }
 
     /// A field whose value is JSON already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn raw(&mut self, name: &'static str, json: impl AsRef<[u8]>) {
         self.name(name).bytes.extend_from_slice(json.as_ref());
         self.needs_comma = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn string(&mut self, name: &'static str, text: impl AsRef<[u8]>) {
         self.name(name).write_string(text.as_ref());
         self.needs_comma = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn string_or_null(&mut self, name: &'static str, text: Option<impl AsRef<[u8]>>) {
         match text {
             Some(text) => self.string(name, text),
@@ -58,24 +60,24 @@ impl JsonWriter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn id(&mut self, name: &'static str, id: Uuid) {
         self.name(name).write_quoted(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes());
         self.needs_comma = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn number(&mut self, name: &'static str, number: impl itoa::Integer) {
         self.raw(name, itoa::Buffer::new().format(number));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flag(&mut self, name: &'static str, is_set: bool) {
         self.raw(name, if is_set { "true" } else { "false" });
     }
 
     /// Fields that another writer holds, because many objects have them alike.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn copy_fields(&mut self, fields: &Self) {
         self.separate();
         self.bytes.extend_from_slice(&fields.bytes);
@@ -90,7 +92,7 @@ impl JsonWriter {
         content(status, "application/json", self.bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enclose(&mut self, open: u8, close: u8, write: impl FnOnce(&mut Self)) {
         self.separate();
         self.bytes.push(open);
@@ -100,7 +102,7 @@ impl JsonWriter {
         self.needs_comma = true;
     }
 
-    #[inline]
+    #[inline(always)]
     fn separate(&mut self) {
         if std::mem::replace(&mut self.needs_comma, true) {
             self.bytes.push(b',');
@@ -118,7 +120,7 @@ impl JsonWriter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_quoted(&mut self, plain: &[u8]) {
         self.bytes.push(b'"');
         self.bytes.extend_from_slice(plain);

@@ -22,7 +22,7 @@ pub(crate) fn open_messages(segments: &[Segment], span: Span, cursor: &Cursor, g
     for segment in segments {
         for offset in segment.offsets_in(span) {
             let index = segment.first.count_to(offset);
-            if segment.frames.get(index).is_for(group) && !cursor.skips(offset) {
+            if segment.frames.is_for(index, group) && !cursor.skips(offset) {
                 messages.push(OpenMessage {
                     offset,
                     created_at: segment.created_at,

@@ -25,7 +25,7 @@ print(json.dumps(receipt | {"status": sys.argv[1], "error": "it failed"}))' "$1"
 # Ids count as duplicates for thirty years, so that the test does not age.
 echo '{"queue":"orders","options":{"retryLimit":1,"dedupWindowSeconds":946080000}}' | send POST configure
 echo '{"maxLagSeconds":7}' | send PUT promises/orders/g
-for id in done dead failed-once waiting; do push orders a $id "\"$id\""; done
+for id in "done" dead failed-once waiting; do push orders a $id "\"$id\""; done
 pop orders "" | ack completed
 pop orders "" | ack dlq
 pop orders "" | ack failed

@@ -132,17 +132,18 @@ impl Storage for Store {
         catalog::configure_queue(&self.database, queue).await
     }
 
-    async fn delete_queue(&self, queue: QueueId) -> StorageResult<()> {
-        catalog::delete_queue(&self.database, queue).await
+    async fn delete_queue(&self, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
+        catalog::delete_queue(&self.database, epoch, queue).await
     }
 
     async fn ensure_groups(
         &self,
+        epoch: Epoch,
         queues: &[QueueId],
         name: &str,
         subscription: Option<Subscription>,
     ) -> StorageResult<()> {
-        catalog::ensure_groups(&self.database, queues, name, subscription).await
+        catalog::ensure_groups(&self.database, epoch, queues, name, subscription).await
     }
 
     async fn ensure_discovery(
@@ -159,24 +160,30 @@ impl Storage for Store {
         catalog::forget_discoveries(&self.database, tenant, group).await
     }
 
-    async fn set_start(&self, groups: &[GroupId], start: Time) -> StorageResult<()> {
-        catalog::set_start(&self.database, groups, start).await
+    async fn set_start(&self, epoch: Epoch, groups: &[GroupId], start: Time) -> StorageResult<()> {
+        catalog::set_start(&self.database, epoch, groups, start).await
     }
 
-    async fn set_promise(&self, group: GroupId, promise: Option<Promise>) -> StorageResult<()> {
-        catalog::set_promise(&self.database, group, promise).await
+    async fn set_promise(&self, epoch: Epoch, group: GroupId, promise: Option<Promise>) -> StorageResult<()> {
+        catalog::set_promise(&self.database, epoch, group, promise).await
     }
 
-    async fn delete_groups(&self, groups: &[GroupId]) -> StorageResult<u64> {
-        catalog::delete_groups(&self.database, groups).await
+    async fn delete_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64> {
+        catalog::delete_groups(&self.database, epoch, groups).await
     }
 
-    async fn reset_groups(&self, groups: &[GroupId]) -> StorageResult<u64> {
-        catalog::reset_groups(&self.database, groups).await
+    async fn reset_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64> {
+        catalog::reset_groups(&self.database, epoch, groups).await
     }
 
-    async fn seek(&self, group: GroupId, only: Option<PartitionId>, target: SeekTarget) -> StorageResult<u64> {
-        catalog::seek(&self.database, group, only, target).await
+    async fn seek(
+        &self,
+        epoch: Epoch,
+        group: GroupId,
+        only: Option<PartitionId>,
+        target: SeekTarget,
+    ) -> StorageResult<u64> {
+        catalog::seek(&self.database, epoch, group, only, target).await
     }
 
     async fn find_dead_letters(
@@ -195,7 +202,13 @@ impl Storage for Store {
         retention::oldest_messages(&self.database, queues).await
     }
 
-    async fn expire(&self, queue: QueueId, expiry: Expiry, after: SweepPlace) -> StorageResult<Option<SweepPlace>> {
-        retention::expire(&self.database, queue, expiry, after).await
+    async fn expire(
+        &self,
+        epoch: Epoch,
+        queue: QueueId,
+        expiry: Expiry,
+        after: SweepPlace,
+    ) -> StorageResult<Option<SweepPlace>> {
+        retention::expire(&self.database, epoch, queue, expiry, after).await
     }
 }

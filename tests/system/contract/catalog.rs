@@ -13,7 +13,7 @@ on_both_storages!(
 async fn the_first_subscription_fixes_a_start_and_new_means_since_the_group_exists(it: &Fixture) {
     let storage = it.storage();
     let start_after = async |subscription| {
-        storage.ensure_groups(&[it.queue], "late", subscription).await.unwrap();
+        storage.ensure_groups(it.epoch, &[it.queue], "late", subscription).await.unwrap();
         let key = CursorKey { group: it.group_named("late").await.unwrap().id, partition: it.a.id };
         storage.positions(&[key]).await.unwrap()[0].cursor.position
     };
@@ -22,7 +22,7 @@ async fn the_first_subscription_fixes_a_start_and_new_means_since_the_group_exis
     it.push(&it.a, &["after"]).await;
     assert_eq!(start_after(Some(Subscription::New)).await, Offset(1));
     assert_eq!(start_after(Some(Subscription::All)).await, Offset(1));
-    storage.set_start(&[it.group_named("late").await.unwrap().id], Time::EPOCH).await.unwrap();
+    storage.set_start(it.epoch, &[it.group_named("late").await.unwrap().id], Time::EPOCH).await.unwrap();
     assert_eq!(start_after(None).await, Offset(0));
 
     let selector = Selector { namespace: Some("shop"), task: None };
@@ -37,22 +37,22 @@ async fn the_first_subscription_fixes_a_start_and_new_means_since_the_group_exis
 async fn a_seek_or_a_reset_fences_off_older_updates(it: &Fixture) {
     it.push(&it.a, &["1", "2"]).await;
     let before_seek = it.move_to(&it.a, 1).await;
-    assert_eq!(it.storage().seek(it.group.id, None, SeekTarget::End).await.unwrap(), 2);
+    assert_eq!(it.storage().seek(it.epoch, it.group.id, None, SeekTarget::End).await.unwrap(), 2);
     assert!(!it.try_update(before_seek.clone()).await);
     assert_eq!(it.position(&it.a).await.cursor.position, Offset(2));
     assert!(it.storage().groups(&[it.group.id]).await.unwrap()[0].revision > it.group.revision);
 
-    assert_eq!(it.storage().reset_groups(&[it.group.id]).await.unwrap(), 2);
+    assert_eq!(it.storage().reset_groups(it.epoch, &[it.group.id]).await.unwrap(), 2);
     assert!(!it.try_update(before_seek).await);
     let successor = it.group_named("g").await.unwrap();
     assert_ne!(successor.id, it.group.id);
-    assert_eq!(it.storage().delete_groups(&[successor.id]).await.unwrap(), 0);
+    assert_eq!(it.storage().delete_groups(it.epoch, &[successor.id]).await.unwrap(), 0);
     assert_eq!(it.group_named("g").await, None);
 }
 
 async fn a_deleted_queue_takes_nothing_and_its_name_starts_afresh(it: &Fixture) {
     it.push(&it.a, &["1"]).await;
-    it.storage().delete_queue(it.queue).await.unwrap();
+    it.storage().delete_queue(it.epoch, it.queue).await.unwrap();
     assert!(it.storage().queues(None).await.unwrap().is_empty());
     assert_eq!(it.head("a", Time::EPOCH).await, None);
     let written = it.commit(Commit { appends: vec![append(&it.a, &["2"])], ..Commit::default() }).await.unwrap();

@@ -1,7 +1,7 @@
 use freshq_engine::model::{
     Append, Commit, Condition, Cursor, CursorUpdate, DeadLetterFilter, Epoch, Hold, LeaseId, NewDeadLetter, Offset,
 };
-use freshq_engine::storage::{LockedRows, StorageError};
+use freshq_engine::storage::{Expiry, LockedRows, SeekTarget, StorageError, SweepPlace};
 use freshq_protocol::Time;
 
 use super::{Backend, Fixture, TENANT, WRITER, append, frames, on_both_storages};
@@ -88,10 +88,26 @@ async fn a_dead_letter_can_be_replayed_only_once(it: &Fixture) {
 }
 
 async fn nothing_applies_in_another_epoch(it: &Fixture) {
-    let commit = Commit { appends: vec![append(&it.a, &["1"])], ..Commit::default() };
-    let outcome = it.storage().commit(Epoch(it.epoch.0.plus(1.0)), WRITER, &commit).await;
-    assert!(matches!(outcome, Err(StorageError::Restarted)));
-    assert!(it.stored(&it.a).await.is_empty());
+    it.push(&it.a, &["1"]).await;
+    let storage = it.storage();
+    let other = Epoch(it.epoch.0.plus(1.0));
+    let now = it.now().await;
+    let commit = Commit { appends: vec![append(&it.a, &["2"])], ..Commit::default() };
+    let expiry = Expiry { any_before: now, consumed_before: now, dedup_window_seconds: 0 };
+    let errors = [
+        storage.commit(other, WRITER, &commit).await.err(),
+        storage.ensure_groups(other, &[it.queue], "stray", None).await.err(),
+        storage.set_start(other, &[it.group.id], now).await.err(),
+        storage.set_promise(other, it.group.id, None).await.err(),
+        storage.seek(other, it.group.id, None, SeekTarget::End).await.err(),
+        storage.reset_groups(other, &[it.group.id]).await.err(),
+        storage.delete_groups(other, &[it.group.id]).await.err(),
+        storage.expire(other, it.queue, expiry, SweepPlace::default()).await.err(),
+        storage.delete_queue(other, it.queue).await.err(),
+    ];
+    assert!(errors.iter().all(|error| matches!(error, Some(StorageError::Restarted))), "{errors:?}");
+    assert_eq!(it.stored(&it.a).await, ["1"]);
+    assert_eq!(storage.queues(None).await.unwrap()[0].groups, std::slice::from_ref(&it.group));
 }
 
 async fn a_locked_row_fails_a_commit_and_can_be_found(it: &Fixture) {

@@ -85,7 +85,7 @@ impl Fixture {
         let epoch = storage.changes(WRITER, None).await.unwrap().epoch;
         storage.ensure_queues(&[NewQueue::listed(TENANT, "q")]).await.unwrap();
         let queue = storage.queues(None).await.unwrap()[0].queue.id;
-        storage.ensure_groups(&[queue], "g", Some(Subscription::All)).await.unwrap();
+        storage.ensure_groups(epoch, &[queue], "g", Some(Subscription::All)).await.unwrap();
         let group = storage.queues(None).await.unwrap()[0].groups[0].clone();
         let create = async |name: &str| {
             let wanted = WantedHead { queue, name: name.into(), window_from: Time::EPOCH };

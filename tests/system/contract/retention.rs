@@ -10,7 +10,7 @@ async fn sweep(it: &Fixture, any_before: Time, consumed_before: Time) {
     let expiry = Expiry { any_before, consumed_before, dedup_window_seconds: 3600 };
     let mut place = Some(SweepPlace::default());
     while let Some(after) = place {
-        place = it.storage().expire(it.queue, expiry, after).await.unwrap();
+        place = it.storage().expire(it.epoch, it.queue, expiry, after).await.unwrap();
     }
 }
 

@@ -39,7 +39,7 @@ pub(crate) async fn configure(session: &Session, queue: &NewQueue<'_>) -> Result
 pub(crate) async fn delete_queue(session: &Session, tenant: Uuid, name: &str) -> Result<bool> {
     session.sync().await?;
     let Some(queue) = session.catalog.queue_named(tenant, name) else { return Ok(false) };
-    until_unlocked(|| session.context.storage().delete_queue(queue.id)).await?;
+    until_unlocked(|| session.context.storage().delete_queue(session.context.epoch, queue.id)).await?;
     session.follower.publish().await?;
     Ok(true)
 }
@@ -56,7 +56,7 @@ pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&s
         })
     })?;
     let group = use_group(session, queue.id, name.group).await?.id();
-    let moved = until_unlocked(|| storage.seek(group, only.map(|_| partition), to)).await?;
+    let moved = until_unlocked(|| storage.seek(session.context.epoch, group, only.map(|_| partition), to)).await?;
     read_back(session, &[group]).await?;
     Ok(moved)
 }
@@ -65,7 +65,7 @@ pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&s
 pub(crate) async fn set_start(session: &Session, tenant: Uuid, group: &str, start: Time) -> Result<usize> {
     session.sync().await?;
     let groups = ids_of(&session.catalog.groups_named(tenant, group));
-    until_unlocked(|| session.context.storage().set_start(&groups, start)).await?;
+    until_unlocked(|| session.context.storage().set_start(session.context.epoch, &groups, start)).await?;
     read_back(session, &groups).await?;
     Ok(groups.len())
 }
@@ -86,8 +86,8 @@ pub(crate) async fn delete_group(
     };
     let groups = ids_of(&groups);
     let removed = match deletion {
-        GroupDeletion::CursorsOnly => until_unlocked(|| storage.reset_groups(&groups)).await?,
-        GroupDeletion::Everything => until_unlocked(|| storage.delete_groups(&groups)).await?,
+        GroupDeletion::CursorsOnly => until_unlocked(|| storage.reset_groups(session.context.epoch, &groups)).await?,
+        GroupDeletion::Everything => until_unlocked(|| storage.delete_groups(session.context.epoch, &groups)).await?,
     };
     if deletion == GroupDeletion::Everything && only_queue.is_none() {
         storage.forget_discoveries(tenant, group).await?;
@@ -101,7 +101,7 @@ pub(crate) async fn set_promise(session: &Session, name: GroupName<'_>, promise:
     session.sync().await?;
     let queue = use_queue(session, name.tenant, name.queue).await?;
     let group = use_group(session, queue.id, name.group).await?.id();
-    until_unlocked(|| session.context.storage().set_promise(group, Some(promise))).await?;
+    until_unlocked(|| session.context.storage().set_promise(session.context.epoch, group, Some(promise))).await?;
     session.follower.publish().await?;
     Ok(group)
 }
@@ -112,7 +112,7 @@ pub(crate) async fn delete_promise(session: &Session, name: GroupName<'_>) -> Re
     let Some(group) = find_group(session, name).filter(|group| group.record().promise.is_some()) else {
         return Ok(false);
     };
-    until_unlocked(|| session.context.storage().set_promise(group.id(), None)).await?;
+    until_unlocked(|| session.context.storage().set_promise(session.context.epoch, group.id(), None)).await?;
     session.follower.publish().await?;
     Ok(true)
 }

@@ -55,7 +55,7 @@ pub(super) async fn subscribe_groups(
     subscription: Subscription,
 ) -> Result<()> {
     let is_done = || queues.iter().all(|queue| subscribed_group(session, *queue, name).is_some());
-    let write = || session.context.storage().ensure_groups(queues, name, Some(subscription));
+    let write = || session.context.storage().ensure_groups(session.context.epoch, queues, name, Some(subscription));
     register(session, (queues[0], name), is_done, write).await
 }
 
@@ -63,7 +63,7 @@ pub(super) async fn subscribe_groups(
 pub(super) async fn use_group(session: &Session, queue: QueueId, name: &str) -> Result<Arc<Group>> {
     let find = || session.catalog.group_named(queue, name);
     let queues = [queue];
-    let write = || session.context.storage().ensure_groups(&queues, name, None);
+    let write = || session.context.storage().ensure_groups(session.context.epoch, &queues, name, None);
     register(session, (queue, name), || find().is_some(), write).await?;
     find().ok_or(Error::Contended)
 }

@@ -149,7 +149,9 @@ impl Sweep {
             consumed_before: before(options.consumed_expiry()),
             dedup_window_seconds: options.dedup_window_seconds,
         };
-        let Some(place) = session.context.storage().expire(self.queue, expiry, self.place).await? else {
+        let Some(place) =
+            session.context.storage().expire(session.context.epoch, self.queue, expiry, self.place).await?
+        else {
             return Ok(Step::Done);
         };
         self.place = place;

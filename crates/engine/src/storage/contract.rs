@@ -16,7 +16,8 @@ use crate::model::{
 ///
 /// Each method is one transaction, and each change is noted in the journal, which [`changes`](Self::changes) reads.
 /// A method that requests share gives up with `Locked` instead of waiting long for a lock. One that is given an
-/// epoch fails with `Restarted` in any other.
+/// epoch fails with `Restarted` in any other. Every write that names an id is given one, since after a failover the
+/// id may belong to something else.
 #[async_trait]
 pub trait Storage: Send + Sync + 'static {
     // Writing messages and cursors.
@@ -83,12 +84,13 @@ pub trait Storage: Send + Sync + 'static {
     /// Creates a queue, or replaces its namespace, task and options.
     async fn configure_queue(&self, queue: &NewQueue<'_>) -> StorageResult<()>;
 
-    async fn delete_queue(&self, queue: QueueId) -> StorageResult<()>;
+    async fn delete_queue(&self, epoch: Epoch, queue: QueueId) -> StorageResult<()>;
 
     /// Creates a group of this name on each queue. A group's first subscription fixes its start, and later ones
     /// are ignored. Until it has one, the group counts every message as its backlog.
     async fn ensure_groups(
         &self,
+        epoch: Epoch,
         queues: &[QueueId],
         name: &str,
         subscription: Option<Subscription>,
@@ -106,18 +108,24 @@ pub trait Storage: Send + Sync + 'static {
     async fn forget_discoveries(&self, tenant: Uuid, group: &str) -> StorageResult<()>;
 
     /// Changes where these groups begin on the partitions where they have no cursor.
-    async fn set_start(&self, groups: &[GroupId], start: Time) -> StorageResult<()>;
+    async fn set_start(&self, epoch: Epoch, groups: &[GroupId], start: Time) -> StorageResult<()>;
 
-    async fn set_promise(&self, group: GroupId, promise: Option<Promise>) -> StorageResult<()>;
+    async fn set_promise(&self, epoch: Epoch, group: GroupId, promise: Option<Promise>) -> StorageResult<()>;
 
     /// Deletes groups with their cursors. Returns how many cursors.
-    async fn delete_groups(&self, groups: &[GroupId]) -> StorageResult<u64>;
+    async fn delete_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64>;
 
     /// Deletes only their cursors, and returns how many. The groups get new ids, so no old lease applies to them.
-    async fn reset_groups(&self, groups: &[GroupId]) -> StorageResult<u64>;
+    async fn reset_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64>;
 
     /// Moves a group's cursor on one partition or on all, and ends their leases. Returns how many.
-    async fn seek(&self, group: GroupId, only: Option<PartitionId>, target: SeekTarget) -> StorageResult<u64>;
+    async fn seek(
+        &self,
+        epoch: Epoch,
+        group: GroupId,
+        only: Option<PartitionId>,
+        target: SeekTarget,
+    ) -> StorageResult<u64>;
 
     // Dead letters and retention.
 
@@ -135,5 +143,11 @@ pub trait Storage: Send + Sync + 'static {
     async fn oldest_messages(&self, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>>;
 
     /// One bounded step of retention. Returns where to go on, unless nothing was left to look at.
-    async fn expire(&self, queue: QueueId, expiry: Expiry, after: SweepPlace) -> StorageResult<Option<SweepPlace>>;
+    async fn expire(
+        &self,
+        epoch: Epoch,
+        queue: QueueId,
+        expiry: Expiry,
+        after: SweepPlace,
+    ) -> StorageResult<Option<SweepPlace>>;
 }

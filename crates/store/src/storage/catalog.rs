@@ -1,7 +1,7 @@
 //! Queues, groups and promises.
 
 use freshq_engine::model::{
-    GroupId, GroupRecord, NewQueue, PartitionId, Queue, QueueId, QueueRecord, Selector, StartMode, Subscription,
+    Epoch, GroupId, GroupRecord, NewQueue, PartitionId, Queue, QueueId, QueueRecord, Selector, StartMode, Subscription,
 };
 use freshq_engine::storage::{SeekTarget, StorageResult};
 use freshq_protocol::{Promise, Time};
@@ -46,20 +46,23 @@ pub(crate) async fn configure_queue(database: &Database, queue: &NewQueue<'_>) -
     database.execute(Class::Messages, "select freshq.configure_queue($1, $2, $3, $4, $5)", &params).await
 }
 
-pub(crate) async fn delete_queue(database: &Database, queue: QueueId) -> StorageResult<()> {
-    database.execute(Class::Admin, "select freshq.delete_queue($1)", &[&queue.0]).await
+pub(crate) async fn delete_queue(database: &Database, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
+    let sql = "select freshq.delete_queue($1) from freshq.check_epoch($2)";
+    database.execute(Class::Admin, sql, &[&queue.0, &sql_time(epoch.0)]).await
 }
 
 pub(crate) async fn ensure_groups(
     database: &Database,
+    epoch: Epoch,
     queues: &[QueueId],
     name: &str,
     subscription: Option<Subscription>,
 ) -> StorageResult<()> {
     let mode = subscription.map(|subscription| mode_name(subscription.mode()));
     let start = subscription.unwrap_or(Subscription::All).start().map(sql_time);
-    let params: [&dyn Param; _] = [&column(queues, |id| id.0), &name, &mode, &start];
-    database.execute(Class::Messages, "select freshq.ensure_groups($1, $2, $3, $4)", &params).await
+    let params: [&dyn Param; _] = [&column(queues, |id| id.0), &name, &mode, &start, &sql_time(epoch.0)];
+    let sql = "select freshq.ensure_groups($1, $2, $3, $4) from freshq.check_epoch($5)";
+    database.execute(Class::Messages, sql, &params).await
 }
 
 pub(crate) async fn ensure_discovery(
@@ -83,28 +86,35 @@ pub(crate) async fn forget_discoveries(database: &Database, tenant: Uuid, group:
     database.execute(Class::Admin, sql, &[&tenant, &group]).await
 }
 
-pub(crate) async fn set_start(database: &Database, groups: &[GroupId], start: Time) -> StorageResult<()> {
+pub(crate) async fn set_start(database: &Database, epoch: Epoch, groups: &[GroupId], start: Time) -> StorageResult<()> {
     let sql = include_str!("../../sql/group_set_start.sql");
-    database.execute(Class::Admin, sql, &[&column(groups, |id| id.0), &sql_time(start)]).await
+    database.execute(Class::Admin, sql, &[&column(groups, |id| id.0), &sql_time(start), &sql_time(epoch.0)]).await
 }
 
-pub(crate) async fn set_promise(database: &Database, group: GroupId, promise: Option<Promise>) -> StorageResult<()> {
+pub(crate) async fn set_promise(
+    database: &Database,
+    epoch: Epoch,
+    group: GroupId,
+    promise: Option<Promise>,
+) -> StorageResult<()> {
     let promise = promise.map(|promise| json!(promise));
-    database.execute(Class::Messages, "select freshq.set_promise($1, $2)", &[&group.0, &promise]).await
+    let sql = "select freshq.set_promise($1, $2) from freshq.check_epoch($3)";
+    database.execute(Class::Messages, sql, &[&group.0, &promise, &sql_time(epoch.0)]).await
 }
 
-pub(crate) async fn delete_groups(database: &Database, groups: &[GroupId]) -> StorageResult<u64> {
-    let sql = "select freshq.delete_groups($1, forget => true)";
-    Ok(database.value::<i64>(Class::Admin, sql, &[&column(groups, |id| id.0)]).await? as u64)
+pub(crate) async fn delete_groups(database: &Database, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64> {
+    let sql = "select freshq.delete_groups($1, forget => true) from freshq.check_epoch($2)";
+    Ok(database.value::<i64>(Class::Admin, sql, &[&column(groups, |id| id.0), &sql_time(epoch.0)]).await? as u64)
 }
 
-pub(crate) async fn reset_groups(database: &Database, groups: &[GroupId]) -> StorageResult<u64> {
-    let sql = "select freshq.delete_groups($1, forget => false)";
-    Ok(database.value::<i64>(Class::Admin, sql, &[&column(groups, |id| id.0)]).await? as u64)
+pub(crate) async fn reset_groups(database: &Database, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64> {
+    let sql = "select freshq.delete_groups($1, forget => false) from freshq.check_epoch($2)";
+    Ok(database.value::<i64>(Class::Admin, sql, &[&column(groups, |id| id.0), &sql_time(epoch.0)]).await? as u64)
 }
 
 pub(crate) async fn seek(
     database: &Database,
+    epoch: Epoch,
     group: GroupId,
     only: Option<PartitionId>,
     target: SeekTarget,
@@ -113,8 +123,9 @@ pub(crate) async fn seek(
         SeekTarget::Time(time) => Some(sql_time(time)),
         SeekTarget::End => None,
     };
-    let params: [&dyn Param; _] = [&group.0, &only.map(|partition| partition.0), &time];
-    Ok(database.value::<i64>(Class::Admin, "select freshq.seek($1, $2, $3)", &params).await? as u64)
+    let params: [&dyn Param; _] = [&group.0, &only.map(|partition| partition.0), &time, &sql_time(epoch.0)];
+    let sql = "select freshq.seek($1, $2, $3) from freshq.check_epoch($4)";
+    Ok(database.value::<i64>(Class::Admin, sql, &params).await? as u64)
 }
 
 fn mode_name(mode: StartMode) -> &'static str {

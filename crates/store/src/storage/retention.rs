@@ -1,6 +1,6 @@
 use std::time::SystemTime;
 
-use freshq_engine::model::{PartitionId, QueueId};
+use freshq_engine::model::{Epoch, PartitionId, QueueId};
 use freshq_engine::storage::{Expiry, OldestMessage, StorageResult, SweepPlace};
 use tokio_postgres::Row;
 
@@ -15,6 +15,7 @@ pub(crate) async fn oldest_messages(database: &Database, queues: &[QueueId]) -> 
 
 pub(crate) async fn expire(
     database: &Database,
+    epoch: Epoch,
     queue: QueueId,
     expiry: Expiry,
     after: SweepPlace,
@@ -26,8 +27,10 @@ pub(crate) async fn expire(
         &f64::from(expiry.dedup_window_seconds),
         &sql_time(after.oldest),
         &after.partition.0,
+        &sql_time(epoch.0),
     ];
-    let sql = "select * from freshq.expire($1, $2, $3, make_interval(secs => $4), $5, $6)";
+    let sql =
+        "select step.* from freshq.check_epoch($7), freshq.expire($1, $2, $3, make_interval(secs => $4), $5, $6) step";
     let rows = database.query(Class::Background, sql, &params).await?;
     let Some(oldest) = rows[0].get::<_, Option<SystemTime>>("after_since") else { return Ok(None) };
     Ok(Some(SweepPlace { oldest: oldest.into(), partition: PartitionId(rows[0].get("after_partition")) }))

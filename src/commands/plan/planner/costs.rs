@@ -48,12 +48,13 @@ impl Costs {
     pub(crate) async fn measure(url: &str, payloads: &Payloads) -> Result<Self> {
         let store = Store::new(url, 1)?;
         store.migrate().await?;
+        let epoch = store.changes(WriterId::random(), None).await?.epoch;
         let name = format!("freshq-plan-{:08x}", fastrand::u32(..));
         store.ensure_queues(&[NewQueue::unlisted(Uuid::nil(), &name)]).await?;
         let record = store.queues(None).await?.into_iter().find(|record| record.queue.name == name);
         let queue = record.context(GONE)?.queue.id;
         let costs = async { Scratch::open(&store, queue).await?.measure(payloads).await }.await;
-        store.delete_queue(queue).await?;
+        store.delete_queue(epoch, queue).await?;
         while store.upkeep().empty_trash().await? {}
         costs
     }
@@ -72,7 +73,7 @@ struct Scratch<'a> {
 impl<'a> Scratch<'a> {
     async fn open(store: &'a Store, queue: QueueId) -> Result<Self> {
         let start = store.changes(WriterId::random(), None).await?;
-        store.ensure_groups(&[queue], "plan", None).await?;
+        store.ensure_groups(start.epoch, &[queue], "plan", None).await?;
         let record = store.queues(Some(&[queue])).await?.pop().context(GONE)?;
         let group = record.groups.first().context(GONE)?.id;
 

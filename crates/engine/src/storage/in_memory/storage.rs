@@ -203,17 +203,19 @@ impl Storage for MemoryStorage {
         self.call(|tables| tables.configure_queue(queue)).await
     }
 
-    async fn delete_queue(&self, queue: QueueId) -> StorageResult<()> {
-        self.call(|tables| tables.delete_queue(queue)).await
+    async fn delete_queue(&self, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
+        self.call_in(epoch, |tables| tables.delete_queue(queue)).await
     }
 
     async fn ensure_groups(
         &self,
+        epoch: Epoch,
         queues: &[QueueId],
         name: &str,
         subscription: Option<Subscription>,
     ) -> StorageResult<()> {
-        self.call(|tables| queues.iter().for_each(|queue| tables.ensure_group(*queue, name, subscription))).await
+        self.call_in(epoch, |tables| queues.iter().for_each(|queue| tables.ensure_group(*queue, name, subscription)))
+            .await
     }
 
     async fn ensure_discovery(
@@ -241,35 +243,41 @@ impl Storage for MemoryStorage {
             .await
     }
 
-    async fn set_start(&self, groups: &[GroupId], start: Time) -> StorageResult<()> {
+    async fn set_start(&self, epoch: Epoch, groups: &[GroupId], start: Time) -> StorageResult<()> {
         let change = |group: &mut GroupRecord| {
             group.mode = Some(StartMode::Timestamp);
             group.start_at = start;
             group.revision += 1;
         };
-        self.call(|tables| groups.iter().for_each(|group| tables.change_group(*group, change))).await
+        self.call_in(epoch, |tables| groups.iter().for_each(|group| tables.change_group(*group, change))).await
     }
 
-    async fn set_promise(&self, group: GroupId, promise: Option<Promise>) -> StorageResult<()> {
+    async fn set_promise(&self, epoch: Epoch, group: GroupId, promise: Option<Promise>) -> StorageResult<()> {
         let change = |group: &mut GroupRecord| {
             group.promise = promise;
             if promise.is_none() {
                 group.promise_state = State::Kept;
             }
         };
-        self.call(|tables| tables.change_group(group, change)).await
+        self.call_in(epoch, |tables| tables.change_group(group, change)).await
     }
 
-    async fn delete_groups(&self, groups: &[GroupId]) -> StorageResult<u64> {
-        self.call(|tables| groups.iter().map(|group| tables.delete_group(*group)).sum()).await
+    async fn delete_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64> {
+        self.call_in(epoch, |tables| groups.iter().map(|group| tables.delete_group(*group)).sum()).await
     }
 
-    async fn reset_groups(&self, groups: &[GroupId]) -> StorageResult<u64> {
-        self.call(|tables| groups.iter().map(|group| tables.reset_group(*group)).sum()).await
+    async fn reset_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64> {
+        self.call_in(epoch, |tables| groups.iter().map(|group| tables.reset_group(*group)).sum()).await
     }
 
-    async fn seek(&self, group: GroupId, only: Option<PartitionId>, target: SeekTarget) -> StorageResult<u64> {
-        self.call(|tables| tables.seek(group, only, target)).await
+    async fn seek(
+        &self,
+        epoch: Epoch,
+        group: GroupId,
+        only: Option<PartitionId>,
+        target: SeekTarget,
+    ) -> StorageResult<u64> {
+        self.call_in(epoch, |tables| tables.seek(group, only, target)).await
     }
 
     async fn find_dead_letters(
@@ -289,7 +297,13 @@ impl Storage for MemoryStorage {
         self.call(|tables| queues.iter().filter_map(|queue| tables.oldest_message(*queue)).collect()).await
     }
 
-    async fn expire(&self, queue: QueueId, expiry: Expiry, after: SweepPlace) -> StorageResult<Option<SweepPlace>> {
-        self.call(|tables| tables.expire(queue, expiry, after)).await
+    async fn expire(
+        &self,
+        epoch: Epoch,
+        queue: QueueId,
+        expiry: Expiry,
+        after: SweepPlace,
+    ) -> StorageResult<Option<SweepPlace>> {
+        self.call_in(epoch, |tables| tables.expire(queue, expiry, after)).await
     }
 }

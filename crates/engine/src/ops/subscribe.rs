@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use freshq_protocol::QUEUE_MODE;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::register::{subscribe_groups, subscribed_group, use_queue};
@@ -12,6 +14,9 @@ use crate::group::Group;
 use crate::model::{QueueId, Selector, Subscription};
 use crate::retry::Retries;
 use crate::session::Session;
+
+/// Priorities can be honoured only among backlogs that are known. A huge one is not waited for to its end.
+const WAIT_FOR_NEW_BACKLOGS: Duration = Duration::from_secs(1);
 
 /// Where a pop takes messages from.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +92,9 @@ impl<'a> Subscriber<'a> {
         if !unsubscribed.is_empty() {
             unsubscribed.sort_unstable();
             subscribe_groups(session, &unsubscribed, self.group, self.subscription).await?;
+            let new_groups: Vec<_> =
+                unsubscribed.iter().filter_map(|id| subscribed_group(session, *id, self.group)).collect();
+            timeout(WAIT_FOR_NEW_BACKLOGS, session.scanned(&new_groups)).await.unwrap_or(Ok(()))?;
         }
         Ok(queues.iter().filter_map(|queue| subscribed_group(session, queue.id, self.group)).collect())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use crate::context::Resources;
 use crate::ops::staged::drain_staged;
 use crate::session::Session;
 
@@ -13,6 +14,8 @@ use crate::session::Session;
 const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
 const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
 const POLL_AT_REST: Duration = Duration::from_secs(1);
+/// A little more than the wait, so that at rest only every other wait ends in a statement.
+const TOLERATED_AGE_AT_REST: Duration = Duration::from_millis(1200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 /// Partitions without a backlog spare a read at their next push. Past this many, they are dropped from memory.
@@ -32,22 +35,29 @@ fn spawn<F: Future<Output = ()> + Send + 'static>(session: &Arc<Session>, run: i
     session.context.spawn_loop(run(session.clone()));
 }
 
-/// Reads the journal, unless a request has just done so.
 async fn follow_journal(session: &Session) {
-    let resources = &session.context.resources;
-    let mut has_failed = false;
     loop {
-        let tolerated_age = if has_failed {
+        let tolerated_age = wait_for_next_poll(&session.context.resources).await;
+        // A request may have just read the journal.
+        if session.follower.is_fresher_than(tolerated_age) {
+            continue;
+        }
+        while session.sync().await.is_err() {
             sleep(POLL_AFTER_ERROR).await;
-            POLL_AFTER_ERROR
-        } else if resources.parked_pops() > 0 || timeout(POLL_AT_REST, resources.pop_parked.notified()).await.is_ok() {
-            sleep(POLL_WHILE_PARKED).await;
-            POLL_WHILE_PARKED / 2
-        } else {
-            POLL_AT_REST + POLL_AFTER_ERROR
-        };
-        has_failed = !session.follower.is_fresher_than(tolerated_age) && session.sync().await.is_err();
+        }
     }
+}
+
+/// Returns how old the last reading of the journal may be by then, without another being due.
+async fn wait_for_next_poll(resources: &Resources) -> Duration {
+    if resources.parked_pops() == 0 {
+        let has_pop_parked = timeout(POLL_AT_REST, resources.pop_parked.notified()).await.is_ok();
+        if !has_pop_parked {
+            return TOLERATED_AGE_AT_REST;
+        }
+    }
+    sleep(POLL_WHILE_PARKED).await;
+    POLL_WHILE_PARKED / 2
 }
 
 /// Readies the partitions whose lease or delay has ended.
@@ -80,11 +90,17 @@ async fn tidy(session: &Session) {
 }
 
 fn bound_idle_partitions(session: &Session) {
-    let mut groups = session.catalog.all_groups();
-    groups.retain(|group| group.read(|state| state.idle_partitions()) > 0);
-    let idle: usize = groups.iter().map(|group| group.read(|state| state.idle_partitions())).sum();
+    let mut idle = 0;
+    let mut groups_with_idle = Vec::new();
+    for group in session.catalog.all_groups() {
+        let count = group.read(|state| state.idle_partitions());
+        if count > 0 {
+            idle += count;
+            groups_with_idle.push(group);
+        }
+    }
     if idle > MOST_IDLE_PARTITIONS {
-        for group in groups {
+        for group in groups_with_idle {
             group.change(session.now(), |state| state.drop_idle_partitions());
         }
     }

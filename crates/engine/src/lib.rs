@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `model` | Plain data, such as `Cursor` and `Commit` |
 //! | `storage` | The trait, and its implementation in memory |
-//! | `memory`, `retry`, `clock`, `due`, `stats`, `context` | Bounds and tools that all the rest share |
+//! | `memory`, `retry`, `clock`, `due`, `grouping`, `stats`, `context` | Bounds and tools that all the rest share |
 //! | `batch` | Lets concurrent requests share a statement |
 //! | `group`, `catalog` | Each group's backlog and the rules of delivery; every queue and group by name |
 //! | `read`, `append` | Reading messages; preparing them to be appended |
@@ -32,6 +32,7 @@ mod engine;
 mod error;
 mod follow;
 mod group;
+mod grouping;
 mod memory;
 pub mod model;
 mod ops;

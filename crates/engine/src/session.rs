@@ -35,8 +35,9 @@ pub struct Session {
     pub(crate) positions: Arc<Positions>,
     pub(crate) follower: Arc<Follower>,
     pub(crate) heads: Heads,
-    pub(crate) ids: Arc<IdReader>,
     pub(crate) deduplicator: Deduplicator,
+    /// For acks that may be resent. It is not the deduplicator's, so that a burst of late acks holds up no push.
+    pub(crate) resent_ids: IdReader,
     pub(crate) reader: Reader,
     pub(crate) committer: Committer,
     pub(crate) lease_cache: LeaseCache,
@@ -84,7 +85,6 @@ impl Session {
         let follower = Arc::new(Follower::new(&context, &catalog, &positions, &scans, start));
         let head_cache = Arc::new(HeadCache::new(resources.settings.dedup_cache_bytes));
         let segment_cache = Arc::new(SegmentCache::new(resources.settings.segment_cache_bytes));
-        let ids = Arc::new(IdReader::new(&context));
         let recorder = Recorder {
             context: context.clone(),
             catalog: catalog.clone(),
@@ -94,7 +94,8 @@ impl Session {
         };
         Ok(Self {
             heads: Heads::new(&context, &head_cache),
-            deduplicator: Deduplicator::new(&context, &head_cache, &ids),
+            deduplicator: Deduplicator::new(&context, &head_cache),
+            resent_ids: IdReader::new(&context),
             reader: Reader::new(&context, &segment_cache),
             committer: Committer::new(recorder, &follower),
             lease_cache: LeaseCache::new(resources.settings.lease_cache_bytes),
@@ -106,7 +107,6 @@ impl Session {
             scans,
             positions,
             follower,
-            ids,
             head_cache,
             segment_cache,
         })
@@ -175,7 +175,7 @@ impl Session {
         self.follower.writer()
     }
 
-    /// How long the first push in line for a commit has waited.
+    /// How long the oldest push that waits for a commit has waited.
     pub fn push_delay(&self) -> Duration {
         self.committer.push_delay()
     }

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use freshq_engine::model::{DeadLetterFilter, Frame, IdHash, NewQueue, Subscription};
 use freshq_engine::storage::{Link, MemoryStorage, Trip};
-use freshq_engine::{Ack, Delivery, Engine, Message, Pop, PopLimits, Retention, Settings, Source, Storage, Terms};
+use freshq_engine::{
+    Ack, Acked, Delivery, Engine, Message, Pop, PopLimits, Refusal, Retention, Run, Settings, Source, Storage, Terms,
+    Transacted, Transaction,
+};
 use freshq_protocol::{AckStatus, QueueOptions};
 use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 const TENANT: Uuid = Uuid::nil();
@@ -88,23 +91,32 @@ impl Broker {
 
     /// Acks the messages of each partition one at a time, and all partitions at once.
     async fn ack_one_by_one(&self, delivery: &Delivery) {
-        let ack_run = async |run: &freshq_engine::Run| {
+        let ack_run = async |run: &Run| {
             for message in run.messages() {
-                let ack = Ack {
-                    partition: run.partition(),
-                    lease: delivery.lease,
-                    group: None,
-                    id: IdHash::of(message.frame.transaction_id),
-                    status: AckStatus::Completed,
-                    delay_ms: None,
-                    error: None,
-                };
+                let ack = completion(delivery, run, message.frame.transaction_id);
                 self.engine.ack(TENANT, &[ack]).await.unwrap();
                 sleep(Duration::from_millis(fastrand::u64(0..100))).await;
             }
         };
         join_all(delivery.runs.iter().map(ack_run)).await;
     }
+}
+
+fn completion(delivery: &Delivery, run: &Run, transaction_id: &[u8]) -> Ack<'static> {
+    Ack {
+        partition: run.partition(),
+        lease: delivery.lease,
+        group: None,
+        id: IdHash::of(transaction_id),
+        status: AckStatus::Completed,
+        delay_ms: None,
+        error: None,
+    }
+}
+
+fn first_completion(delivery: &Delivery) -> Ack<'static> {
+    let run = &delivery.runs[0];
+    completion(delivery, run, run.messages().next().unwrap().frame.transaction_id)
 }
 
 async fn start() -> (MemoryStorage, Broker) {
@@ -210,4 +222,53 @@ async fn a_small_pop_passes_another_groups_replay_in_few_commits() {
     broker.push(1, 1).await;
     let pop = async { assert!(broker.pop("healthy", 1, LEASED).await.is_some()) };
     assert!(broker.calls_for(pop).await < 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_ack_that_is_far_from_its_cursor_costs_the_long_look_back() {
+    let (_storage, broker) = start().await;
+    broker.push(1, 1000).await;
+    let old = first_completion(&broker.pop("g", 1, LEASED).await.unwrap());
+    broker.engine.ack(TENANT, &[old]).await.unwrap();
+    broker.pop("g", 900, Terms::AutoAck).await.unwrap();
+    let recent = first_completion(&broker.pop("g", 1, LEASED).await.unwrap());
+    broker.engine.ack(TENANT, &[recent]).await.unwrap();
+    let late = first_completion(&broker.pop("g", 1, Terms::Lease { seconds: Some(1) }).await.unwrap());
+    sleep(Duration::from_secs(2)).await;
+
+    let calls_for_ack = async |ack, expected| {
+        broker.engine.session().unwrap().sync().await.unwrap();
+        broker.calls_for(async { assert_eq!(broker.engine.ack(TENANT, &[ack]).await.unwrap(), [expected]) }).await
+    };
+    let calls_for_old = calls_for_ack(old, Acked::AlreadyCompleted).await;
+    assert!(calls_for_ack(recent, Acked::AlreadyCompleted).await < calls_for_old);
+    assert!(calls_for_ack(late, Acked::Refused(Refusal::LeaseLost)).await < calls_for_old);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_push_searches_its_partitions_side_by_side() {
+    const PARTITIONS: usize = 16;
+    let (storage, broker) = start().await;
+    broker.push(PARTITIONS, 2100).await;
+    let newcomer = Broker::start(&storage).await;
+    let started = Instant::now();
+    newcomer.push(PARTITIONS, 1).await;
+    assert_eq!(newcomer.engine.stats().ids_read.get(), 2100 * PARTITIONS as u64);
+    assert!(started.elapsed() < ROUND_TRIP * PARTITIONS as u32);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_catches_up_on_all_its_required_leases_at_once() {
+    let (storage, broker) = start().await;
+    broker.push(20, 1).await;
+    let other = Broker::start(&storage).await;
+    let mut leases = Vec::new();
+    for number in 0..20 {
+        leases.push(broker.pop(&number.to_string(), 1, LEASED).await.unwrap().lease.unwrap());
+    }
+    let transaction = Transaction { tenant: TENANT, messages: &[], acks: &[], required_leases: &leases };
+    let transact = async {
+        assert!(matches!(other.engine.transact(transaction).await.unwrap(), Transacted::Committed { .. }));
+    };
+    assert!(other.calls_for(transact).await < 30);
 }

@@ -7,9 +7,11 @@ use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
 use freshq_protocol::Time;
+use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 
-use super::heads::{Head, HeadCache};
+use super::head::Head;
+use super::head_cache::HeadCache;
 use super::ids::IdReader;
 use crate::batch::{Batcher, Job, Limits, Work};
 use crate::context::Context;
@@ -20,6 +22,8 @@ use crate::storage::{IdRun, Priority};
 /// Up to this many unknown ids are read in statements that all partitions share. More need a search.
 const MOST_SHARED_IDS: usize = 2000;
 const SEARCH_PAGE_IDS: usize = 100_000;
+/// One request searches no more partitions than this at a time, which bounds the pages that it has in memory.
+const SEARCHES_AT_ONCE: usize = 4;
 
 /// The ids of one request for one partition.
 pub(crate) struct Incoming {
@@ -39,7 +43,7 @@ pub(crate) struct Checked {
 pub(crate) struct Deduplicator {
     context: Arc<Context>,
     cache: Arc<HeadCache>,
-    ids: Arc<IdReader>,
+    ids: IdReader,
     /// A batcher for each partition that is being searched. The partition's requests share a search, and it holds
     /// up no other partition.
     searches: Mutex<IdMap<PartitionId, Weak<Batcher<Search>>>>,
@@ -51,14 +55,21 @@ struct PendingRead {
     span: Span,
 }
 
+/// A search to make for the incoming part at `index`.
+struct PendingSearch {
+    index: usize,
+    wanted: SearchFor,
+}
+
 impl Deduplicator {
-    pub(crate) fn new(context: &Arc<Context>, cache: &Arc<HeadCache>, ids: &Arc<IdReader>) -> Self {
-        Self { context: context.clone(), cache: cache.clone(), ids: ids.clone(), searches: Mutex::default() }
+    pub(crate) fn new(context: &Arc<Context>, cache: &Arc<HeadCache>) -> Self {
+        Self { context: context.clone(), cache: cache.clone(), ids: IdReader::new(context), searches: Mutex::default() }
     }
 
     pub(crate) async fn check(&self, incoming: &[Incoming]) -> Result<Vec<Checked>> {
         let mut all_checked = Vec::with_capacity(incoming.len());
         let mut reads = Vec::new();
+        let mut searches = Vec::new();
         for (index, Incoming { head, frames }) in incoming.iter().enumerate() {
             if head.window_seconds == 0 {
                 all_checked.push(Checked::without_looking(head));
@@ -66,17 +77,22 @@ impl Deduplicator {
             }
             let lookup = head.look_up(frames);
             let unknown = lookup.unknown;
-            let mut checked =
-                Checked { head_version: lookup.version, stored: HashMap::default(), up_to: Some(unknown.to) };
+            all_checked.push(Checked {
+                head_version: lookup.version,
+                stored: HashMap::default(),
+                up_to: Some(unknown.to),
+            });
             reads.extend(join_offsets(head.partition.id, lookup.suspects).map(|span| PendingRead { index, span }));
             if unknown.len() > MOST_SHARED_IDS {
                 let wanted = SearchFor { head: head.clone(), frames: frames.clone(), unknown };
-                checked = Box::pin(self.search(wanted)).await?;
+                searches.push(PendingSearch { index, wanted });
             } else if !unknown.is_empty() {
                 self.context.stats().ids_read.add(unknown.len());
                 reads.push(PendingRead { index, span: unknown });
             }
-            all_checked.push(checked);
+        }
+        if !searches.is_empty() {
+            Box::pin(self.search_all(searches, &mut all_checked)).await?;
         }
         if !reads.is_empty() {
             Box::pin(self.compare(incoming, &reads, &mut all_checked)).await?;
@@ -98,19 +114,31 @@ impl Deduplicator {
         self.ids.read_each(&spans, visit).await
     }
 
-    async fn search(&self, wanted: SearchFor) -> Result<Checked> {
-        let partition = wanted.unknown.partition;
-        let batcher = {
-            let mut searches = self.searches.lock();
-            searches.retain(|_, search| search.strong_count() > 0);
-            searches.get(&partition).and_then(Weak::upgrade).unwrap_or_else(|| {
-                let search = Search { context: self.context.clone(), cache: self.cache.clone() };
-                let batcher = Arc::new(Batcher::new(&self.context, Limits::ONE_AT_A_TIME, search));
-                searches.insert(partition, Arc::downgrade(&batcher));
-                batcher
-            })
+    async fn search_all(&self, searches: Vec<PendingSearch>, checked: &mut [Checked]) -> Result<()> {
+        let search = |PendingSearch { index, wanted }| async move {
+            let batcher = self.batcher_of(wanted.unknown.partition);
+            (index, batcher.submit(wanted).await)
         };
-        batcher.submit(wanted).await
+        let mut results = stream::iter(searches).map(search).buffer_unordered(SEARCHES_AT_ONCE);
+        while let Some((index, result)) = results.next().await {
+            checked[index] = result?;
+        }
+        Ok(())
+    }
+
+    fn batcher_of(&self, partition: PartitionId) -> Arc<Batcher<Search>> {
+        let mut searches = self.searches.lock();
+        if let Some(under_way) = searches.get(&partition).and_then(Weak::upgrade) {
+            return under_way;
+        }
+        // Those that have ended are dropped only when the map would grow, so most calls make no walk.
+        if searches.len() == searches.capacity() {
+            searches.retain(|_, search| search.strong_count() > 0);
+        }
+        let search = Search { context: self.context.clone(), cache: self.cache.clone() };
+        let batcher = Arc::new(Batcher::new(&self.context, Limits::ONE_AT_A_TIME, search));
+        searches.insert(partition, Arc::downgrade(&batcher));
+        batcher
     }
 }
 

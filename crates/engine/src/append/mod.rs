@@ -1,8 +1,10 @@
 //! From a request's messages to appends: sort them by partition, find each partition's head, and drop duplicates.
-//! All of that is read here, before a commit joins the line.
+//! All of that is read here, before a commit is queued.
 
 mod dedup;
 mod draft;
+mod head;
+mod head_cache;
 mod heads;
 mod ids;
 mod parts;
@@ -11,7 +13,9 @@ mod window;
 pub(crate) use dedup::{Checked, Deduplicator, Incoming};
 pub use draft::Placed;
 pub(crate) use draft::{Draft, Duplicates};
-pub(crate) use heads::{HeadCache, Heads, Reread, WantedPartition};
+pub(crate) use head::Head;
+pub(crate) use head_cache::HeadCache;
+pub(crate) use heads::{Heads, Reread, WantedPartition};
 pub(crate) use ids::IdReader;
 pub use parts::Message;
 pub(crate) use parts::{Part, sort_by_partition};

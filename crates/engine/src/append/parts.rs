@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
+use crate::grouping::indexes_by_key;
 use crate::memory::in_proportion_to;
 use crate::model::{Frame, Frames, LARGEST_SEGMENT};
 
@@ -52,24 +52,6 @@ pub(crate) fn sort_by_partition<'a>(messages: &[Message<'a>]) -> Result<Vec<Part
         }
         Part { destination: messages[indexes[0]].destination(), frames: Arc::new(frames), indexes }
     };
-    let indexes = indexes_by_destination(messages);
+    let indexes = indexes_by_key(messages, Message::destination);
     Ok(in_proportion_to(bytes, || indexes.into_iter().map(to_part).collect()))
-}
-
-fn indexes_by_destination(messages: &[Message<'_>]) -> Vec<Vec<usize>> {
-    let mut lists: Vec<Vec<usize>> = Vec::new();
-    let mut list_of = HashMap::default();
-    let mut first = 0;
-    for run in messages.chunk_by(|a, b| a.destination() == b.destination()) {
-        if run.len() == messages.len() {
-            return vec![Vec::from_iter(0..messages.len())];
-        }
-        let list = *list_of.entry(run[0].destination()).or_insert(lists.len());
-        if list == lists.len() {
-            lists.push(Vec::new());
-        }
-        lists[list].extend(first..first + run.len());
-        first += run.len();
-    }
-    lists
 }

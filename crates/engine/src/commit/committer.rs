@@ -12,7 +12,7 @@ use crate::model::{Atomicity, Commit, CursorUpdate};
 /// A commit that weighs more would hold up the others in its statement for tens of milliseconds.
 const LARGE_WEIGHT: usize = 2 << 20;
 
-/// Commits wait in three lines, so that a failure or a delay in one kind does not touch the others.
+/// Each kind of commit has its own batcher, so that a failure or a delay in one does not touch the others.
 pub(crate) struct Committer {
     /// Pushes, claims and acks, whose parts apply each by itself.
     plain: Batcher<Writer>,
@@ -55,7 +55,7 @@ impl Committer {
         self.plain.statement_limit()
     }
 
-    /// How long the first plain push in line has waited.
+    /// How long the oldest plain push that is not yet sent has waited.
     pub(crate) fn push_delay(&self) -> Duration {
         self.plain.delay()
     }

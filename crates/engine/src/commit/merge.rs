@@ -18,12 +18,34 @@ pub(super) struct Merged {
     places: Vec<Places>,
 }
 
-/// A part that is `Applied` here is in the merged commit. Whether the storage applies it is not known yet.
 #[derive(Default)]
 struct Places {
-    appends: Vec<Outcome<AppendPlace>>,
+    appends: Vec<Result<AppendPlace, LeftOut>>,
     /// Each with its index among the merged updates.
-    cursor_updates: Vec<Outcome<usize>>,
+    cursor_updates: Vec<Result<usize, LeftOut>>,
+}
+
+/// Why a part is not in the merged commit.
+#[derive(Clone, Copy)]
+enum LeftOut {
+    Stale,
+    Locked,
+}
+
+impl LeftOut {
+    fn outcome<T>(self) -> Outcome<T> {
+        match self {
+            Self::Stale => Outcome::Stale,
+            Self::Locked => Outcome::Locked,
+        }
+    }
+
+    fn error(self) -> StorageError {
+        match self {
+            Self::Stale => StorageError::Conflict,
+            Self::Locked => StorageError::Locked,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -42,14 +64,14 @@ impl Merged {
         let mut updated = IdSet::default();
         let mut add_update = |update: &CursorUpdate, merged: &mut Commit| {
             if locked.cursors.contains(&update.key) {
-                return Outcome::Locked;
+                return Err(LeftOut::Locked);
             }
             // Both updates name the same version, so the second could not apply.
             if !updated.insert(update.key) {
-                return Outcome::Stale;
+                return Err(LeftOut::Stale);
             }
             merged.cursor_updates.push(update.clone());
-            Outcome::Applied(merged.cursor_updates.len() - 1)
+            Ok(merged.cursor_updates.len() - 1)
         };
 
         let mut places = Vec::with_capacity(commits.len());
@@ -68,32 +90,26 @@ impl Merged {
 
     /// Why a part was left out, if one was. A commit that must be whole cannot go then.
     pub(super) fn obstacle(&self) -> Option<StorageError> {
-        fn obstacle<T>(place: &Outcome<T>) -> Option<StorageError> {
-            match place {
-                Outcome::Applied(_) => None,
-                Outcome::Stale => Some(StorageError::Conflict),
-                Outcome::Locked => Some(StorageError::Locked),
-            }
-        }
-        self.places.iter().find_map(|places| {
-            places.appends.iter().find_map(obstacle).or_else(|| places.cursor_updates.iter().find_map(obstacle))
-        })
+        let left_out_of = |places: &Places| {
+            let append = places.appends.iter().find_map(|place| place.err());
+            append.or_else(|| places.cursor_updates.iter().find_map(|place| place.err()))
+        };
+        self.places.iter().find_map(left_out_of).map(LeftOut::error)
     }
 
     /// Each request's share of what the storage said.
     pub(super) fn split(&self, written: &Written) -> Vec<Outcomes> {
-        let append_outcome = |place: &Outcome<AppendPlace>| match *place {
-            Outcome::Applied(AppendPlace { append, first_message }) => match written.appends[append] {
+        let append_outcome = |place: &Result<AppendPlace, LeftOut>| match *place {
+            Ok(AppendPlace { append, first_message }) => match written.appends[append] {
                 Some(head) => Outcome::Applied(head.end.back(self.commit.appends[append].frames.len()) + first_message),
                 None => Outcome::Stale,
             },
-            Outcome::Stale => Outcome::Stale,
-            Outcome::Locked => Outcome::Locked,
+            Err(left_out) => left_out.outcome(),
         };
-        let update_outcome = |place: &Outcome<usize>| match *place {
-            Outcome::Applied(index) if written.cursor_updates[index] => Outcome::Applied(()),
-            Outcome::Applied(_) | Outcome::Stale => Outcome::Stale,
-            Outcome::Locked => Outcome::Locked,
+        let update_outcome = |place: &Result<usize, LeftOut>| match *place {
+            Ok(index) if written.cursor_updates[index] => Outcome::Applied(()),
+            Ok(_) => Outcome::Stale,
+            Err(left_out) => left_out.outcome(),
         };
         let outcomes = |places: &Places| Outcomes {
             appends: places.appends.iter().map(append_outcome).collect(),
@@ -120,24 +136,28 @@ struct JoinedAppend<'a> {
 }
 
 impl<'a> AppendMerger<'a> {
-    fn add(&mut self, append: &'a Append, locked: &LockedRows, extend_check: ExtendCheck<'_>) -> Outcome<AppendPlace> {
+    fn add(
+        &mut self,
+        append: &'a Append,
+        locked: &LockedRows,
+        extend_check: ExtendCheck<'_>,
+    ) -> Result<AppendPlace, LeftOut> {
         if locked.heads.contains(&append.partition.id) {
-            return Outcome::Locked;
+            return Err(LeftOut::Locked);
         }
         let mut checked_up_to = append.checked_up_to;
         if let Some(offset) = &mut checked_up_to {
-            let Some(further) = extend_check(append, *offset) else { return Outcome::Stale };
-            *offset = further;
+            *offset = extend_check(append, *offset).ok_or(LeftOut::Stale)?;
         }
         let index = *self.index_of.entry(append.partition.id).or_insert(self.joined.len());
         let Some(joined) = self.joined.get_mut(index) else {
             let messages = append.frames.len();
             let ids = HashSet::default();
             self.joined.push(JoinedAppend { first: append, later: Vec::new(), messages, checked_up_to, ids });
-            return Outcome::Applied(AppendPlace { append: index, first_message: 0 });
+            return Ok(AppendPlace { append: index, first_message: 0 });
         };
         let place = AppendPlace { append: index, first_message: joined.messages };
-        if joined.join(append, checked_up_to) { Outcome::Applied(place) } else { Outcome::Stale }
+        if joined.join(append, checked_up_to) { Ok(place) } else { Err(LeftOut::Stale) }
     }
 }
 

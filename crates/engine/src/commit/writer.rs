@@ -143,9 +143,11 @@ fn all_locked(commit: &Commit) -> Reply {
 fn committed(commit: &Commit, written: &Written, pushes: usize, round_trip: Duration) -> Committed {
     let mut committed = Committed { cursors: commit.cursor_updates.len(), round_trip, ..Committed::default() };
     for (append, _) in commit.appends.iter().zip(&written.appends).filter(|(_, head)| head.is_some()) {
-        committed.pushes = pushes;
         committed.segments += 1;
         committed.messages += append.frames.len();
+    }
+    if committed.segments > 0 {
+        committed.pushes = pushes;
     }
     committed
 }

@@ -108,8 +108,8 @@ impl GroupState {
         reserved.collect()
     }
 
-    pub(crate) fn release(&mut self, partition: PartitionId, claimed: ClaimEnding, now: Time) {
-        self.backlog.release(partition, claimed, now);
+    pub(crate) fn release(&mut self, partition: PartitionId, ending: ClaimEnding, now: Time) {
+        self.backlog.release(partition, ending, now);
     }
 
     pub(crate) fn remember_leased(&mut self, partition: PartitionId, messages: Box<LeasedMessages>) {

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use freshq_protocol::Time;
 use tokio::sync::oneshot;
 
+use super::delivery::{Delivery, Run};
 use crate::commit::Outcome;
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::group::ordered::{ClaimEnding, ClaimPlan, OpenMessage, Reservation, Terms};
-use crate::memory::{Room, SMALL_BYTES};
-use crate::model::{
-    Commit, Condition, Cursor, CursorKey, CursorUpdate, Frame, Lease, LeaseId, Offset, PartitionId, Progress, Queue,
-    Segment,
-};
+use crate::group::ordered::{ClaimEnding, ClaimPlan, Reservation, Terms};
+use crate::memory::SMALL_BYTES;
+use crate::model::{Commit, CursorUpdate, Lease, LeaseId};
 use crate::session::Session;
 use crate::storage::{ReadEnd, SpanRead, StorageError};
 
@@ -22,71 +20,6 @@ const PAUSE_AFTER_REFUSAL_SECONDS: f64 = 0.005;
 const PAUSE_WHILE_LOCKED_SECONDS: f64 = 0.1;
 /// A segment is damaged, or the storage will not take a dead letter. Trying again soon would only fail other pops.
 const PAUSE_WHILE_BLOCKED_SECONDS: f64 = 5.0;
-
-/// What a pop got.
-pub struct Delivery {
-    /// None with `autoAck`.
-    pub lease: Option<Lease>,
-    /// Never empty.
-    pub runs: Vec<Run>,
-    /// The memory of its messages. A front keeps this until it has sent its reply.
-    pub room: Room,
-}
-
-/// A delivery's messages from one partition.
-pub struct Run {
-    pub queue: Arc<Queue>,
-    pub partition_name: Arc<str>,
-    key: CursorKey,
-    /// As it was before the claim, but without its hold.
-    freed_cursor: Cursor,
-    messages: Arc<[OpenMessage]>,
-    segments: Vec<Segment>,
-}
-
-pub struct Delivered<'a> {
-    pub offset: Offset,
-    pub created_at: Time,
-    /// How often the group has been given this message, from 1.
-    pub attempt: u32,
-    pub frame: Frame<'a>,
-}
-
-impl Run {
-    pub fn partition(&self) -> PartitionId {
-        self.key.partition
-    }
-
-    /// The bytes of its messages, as they are stored.
-    pub fn bytes(&self) -> usize {
-        self.messages.iter().map(|message| message.bytes as usize).sum()
-    }
-
-    pub fn messages(&self) -> impl ExactSizeIterator<Item = Delivered<'_>> {
-        let mut segments = &self.segments[..];
-        self.messages.iter().map(move |message| {
-            while !segments[0].holds(message.offset) {
-                segments = &segments[1..];
-            }
-            Delivered {
-                offset: message.offset,
-                created_at: message.created_at,
-                attempt: 1 + self.freed_cursor.times_returned(message.offset),
-                frame: segments[0].frame(message.offset),
-            }
-        })
-    }
-
-    /// Puts the cursor back, if nobody has touched it since the claim.
-    fn undo(&self) -> CursorUpdate {
-        CursorUpdate {
-            key: self.key,
-            condition: Condition::None,
-            cursor: Cursor { version: self.freed_cursor.version.next(), ..self.freed_cursor.clone() },
-            progress: Progress { oldest: Some(self.messages[0].created_at), ..Progress::default() },
-        }
-    }
-}
 
 /// A reservation, and how it will be released.
 pub(super) struct Slot {
@@ -125,17 +58,28 @@ pub(super) struct Claim {
     pub(super) is_worker: bool,
 }
 
-/// Something to be done for the slot with this index.
-struct Planned<T> {
+struct PlannedDelivery {
     slot: usize,
-    what: T,
+    run: Run,
 }
 
+/// Moves a cursor past messages that are not for its group.
+struct PlannedSkip {
+    slot: usize,
+    update: CursorUpdate,
+}
+
+struct PlannedDeadLetter {
+    slot: usize,
+    commit: Commit,
+}
+
+/// What is to be done for the slots, each named by its index.
 #[derive(Default)]
 struct Plans {
-    deliveries: Vec<Planned<Run>>,
-    skips: Vec<Planned<CursorUpdate>>,
-    dead_letters: Vec<Planned<Commit>>,
+    deliveries: Vec<PlannedDelivery>,
+    skips: Vec<PlannedSkip>,
+    dead_letters: Vec<PlannedDeadLetter>,
     /// Retention has deleted all that was reserved on these.
     emptied: Vec<usize>,
     /// Why a partition gave nothing. The pop fails with this if no other partition gives anything.
@@ -180,7 +124,7 @@ impl Claim {
         let lease = self.new_lease(&plans.deliveries);
         let runs = self.write_cursors(session, lease, plans.deliveries, plans.skips).await?;
         // The runs are committed, so from here on nothing may make the pop fail.
-        for Planned { slot, what: commit } in plans.dead_letters {
+        for PlannedDeadLetter { slot, commit } in plans.dead_letters {
             let outcome = Box::pin(self.write_dead_letter(session, slot, commit)).await;
             plans.failure = outcome.err().or(plans.failure);
         }
@@ -216,27 +160,20 @@ impl Claim {
         }
         match reservation.plan(&read.segments, now) {
             ClaimPlan::Deliver(messages) => {
-                let run = Run {
-                    queue: reservation.queue.clone(),
-                    partition_name: reservation.partition_name.clone(),
-                    key: reservation.key,
-                    freed_cursor: reservation.freed_cursor(),
-                    messages,
-                    segments: read.segments,
-                };
-                plans.deliveries.push(Planned { slot: index, what: run });
+                let run = Run::new(reservation, messages, read.segments);
+                plans.deliveries.push(PlannedDelivery { slot: index, run });
             }
-            ClaimPlan::Skip(update) => plans.skips.push(Planned { slot: index, what: update }),
+            ClaimPlan::Skip(update) => plans.skips.push(PlannedSkip { slot: index, update }),
             ClaimPlan::DeadLetter(update, letter) => {
                 let commit = Commit { cursor_updates: vec![update], dead_letters: vec![letter], ..Commit::whole() };
-                plans.dead_letters.push(Planned { slot: index, what: commit });
+                plans.dead_letters.push(PlannedDeadLetter { slot: index, commit });
             }
             ClaimPlan::WaitUntil(time) => *ending = ClaimEnding::PausedUntil(time),
         }
     }
 
-    fn new_lease(&self, deliveries: &[Planned<Run>]) -> Lease {
-        let is_for_one_message = matches!(deliveries, [only] if only.what.messages.len() == 1);
+    fn new_lease(&self, deliveries: &[PlannedDelivery]) -> Lease {
+        let is_for_one_message = matches!(deliveries, [only] if only.run.messages.len() == 1);
         let first = deliveries.first().map_or(0, |first| first.slot);
         Lease { id: LeaseId::random(is_for_one_message), group: self.slots[first].group.id() }
     }
@@ -246,15 +183,15 @@ impl Claim {
         &mut self,
         session: &Session,
         lease: Lease,
-        deliveries: Vec<Planned<Run>>,
-        skips: Vec<Planned<CursorUpdate>>,
+        deliveries: Vec<PlannedDelivery>,
+        skips: Vec<PlannedSkip>,
     ) -> Result<Vec<Run>> {
         let now = session.now();
         let mut updates = Vec::with_capacity(deliveries.len() + skips.len());
-        for Planned { slot, what: run } in &deliveries {
+        for PlannedDelivery { slot, run } in &deliveries {
             updates.push(self.slots[*slot].reservation.deliver(&run.messages, lease.id, self.terms, now));
         }
-        updates.extend(skips.iter().map(|skip| skip.what.clone()));
+        updates.extend(skips.iter().map(|skip| skip.update.clone()));
         let outcomes = session.committer.update_cursors(updates).await?;
         let (delivery_outcomes, skip_outcomes) = outcomes.split_at(deliveries.len());
 
@@ -263,7 +200,7 @@ impl Claim {
             self.slots[skip.slot].end_with(*outcome, now);
         }
         let mut runs = Vec::with_capacity(deliveries.len());
-        for (Planned { slot, what: run }, outcome) in deliveries.into_iter().zip(delivery_outcomes) {
+        for (PlannedDelivery { slot, run }, outcome) in deliveries.into_iter().zip(delivery_outcomes) {
             let slot = &mut self.slots[slot];
             slot.end_with(*outcome, now);
             if !outcome.is_applied() {

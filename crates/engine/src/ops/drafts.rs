@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::register::ensure_queues;
-use crate::append::{Checked, Draft, Duplicates, Incoming, Part, Placed, Reread, WantedPartition};
+use crate::append::{Checked, Draft, Duplicates, Head, Incoming, Part, Placed, Reread, WantedPartition};
 use crate::commit::Outcome;
 use crate::error::Result;
 use crate::model::{Commit, NewQueue, Offset, Queue};
@@ -11,43 +11,54 @@ use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::StorageError;
 
+pub(super) struct PartDraft {
+    /// Its part's index among those of the request.
+    part_index: usize,
+    draft: Draft,
+}
+
 /// Reads all that the appends of these parts need. A part has no draft if its queue is being deleted.
 pub(super) async fn draft(
     session: &Session,
     parts: &[Part<'_>],
     duplicates: Duplicates,
     retries: &Retries,
-) -> Result<Vec<Option<Draft>>> {
-    let queues = find_queues(session, parts).await?;
-    let mut wanted = Vec::with_capacity(parts.len());
-    for (part, queue) in parts.iter().zip(&queues) {
-        wanted.extend(queue.as_deref().map(|queue| WantedPartition { queue, name: part.destination.partition }));
-    }
-    let reread = if retries.is_retrying() { Reread::All } else { Reread::Missing };
-    let mut heads = session.heads.open(&wanted, reread).await?.into_iter();
-
-    let mut indexes = Vec::with_capacity(parts.len());
+) -> Result<Vec<PartDraft>> {
+    let heads = open_heads(session, parts, retries).await?;
+    let mut part_indexes = Vec::with_capacity(parts.len());
     let mut incoming = Vec::with_capacity(parts.len());
-    for index in (0..parts.len()).filter(|index| queues[*index].is_some()) {
-        if let Some(head) = heads.next().flatten() {
-            indexes.push(index);
-            incoming.push(Incoming { head, frames: parts[index].frames.clone() });
-        }
+    for (index, head) in heads.into_iter().enumerate() {
+        let Some(head) = head else { continue };
+        part_indexes.push(index);
+        incoming.push(Incoming { head, frames: parts[index].frames.clone() });
     }
     let checked = match duplicates {
         Duplicates::Drop => session.deduplicator.check(&incoming).await?,
         Duplicates::Keep => incoming.iter().map(|one| Checked::without_looking(&one.head)).collect(),
     };
 
-    let mut drafts: Vec<Option<Draft>> = parts.iter().map(|_| None).collect();
-    for ((index, incoming), checked) in indexes.into_iter().zip(&incoming).zip(&checked) {
-        drafts[index] = Some(Draft::new(incoming, checked, duplicates));
+    let mut drafts = Vec::with_capacity(incoming.len());
+    for (index, part_index) in part_indexes.into_iter().enumerate() {
+        drafts.push(PartDraft { part_index, draft: Draft::new(&incoming[index], &checked[index], duplicates) });
     }
-    if incoming.len() < parts.len() {
+    if drafts.len() < parts.len() {
         // Learning of the deletion lets the next try create the queue anew.
         session.sync().await?;
     }
     Ok(drafts)
+}
+
+/// Each part's head, or none if its queue is being deleted.
+async fn open_heads(session: &Session, parts: &[Part<'_>], retries: &Retries) -> Result<Vec<Option<Arc<Head>>>> {
+    let queues = find_queues(session, parts).await?;
+    let mut wanted = Vec::with_capacity(parts.len());
+    for (part, queue) in parts.iter().zip(&queues) {
+        wanted.extend(queue.as_deref().map(|queue| WantedPartition { queue, name: part.destination.partition }));
+    }
+    let reread = if retries.is_retrying() { Reread::All } else { Reread::Missing };
+    let mut opened = session.heads.open(&wanted, reread).await?.into_iter();
+    let head_in = |queue: &Option<Arc<Queue>>| if queue.is_some() { opened.next().flatten() } else { None };
+    Ok(queues.iter().map(head_in).collect())
 }
 
 /// Each part's queue, which is created if need be.
@@ -75,29 +86,36 @@ fn listed_queues(session: &Session, parts: &[Part<'_>]) -> Vec<Option<Arc<Queue>
     queues
 }
 
-/// Notes where a part's messages are, given the outcome of its append. Returns false if it has to be tried again.
-/// `outcomes` are those of the drafts that have an append, in order.
-pub(super) fn note_places(
-    part: &Part<'_>,
-    draft: &Draft,
-    outcomes: &mut impl Iterator<Item = Outcome<Offset>>,
+/// Commits the drafts' appends together with `rest`, and notes in `placed` where the messages are. Returns for each
+/// part whether it is stored now.
+pub(super) async fn commit_drafts(
+    session: &Session,
+    parts: &[Part<'_>],
+    drafts: &[PartDraft],
+    rest: Commit,
     placed: &mut [Placed],
-) -> bool {
-    let first = match draft.append.as_ref().and_then(|_| outcomes.next()) {
-        Some(Outcome::Applied(first)) => first,
-        Some(Outcome::Stale | Outcome::Locked) => return false,
-        None => Offset::default(),
-    };
-    for (index, place) in part.indexes.iter().zip(draft.places(first)) {
-        placed[*index] = place;
+) -> Result<Vec<bool>> {
+    let appends = drafts.iter().filter_map(|one| one.draft.append.clone()).collect();
+    let mut outcomes = session.committer.commit(Commit { appends, ..rest }).await?.appends.into_iter();
+    let mut is_stored = vec![false; parts.len()];
+    for PartDraft { part_index, draft } in drafts {
+        let mut first_new = Offset::default();
+        if draft.append.is_some() {
+            let Some(Outcome::Applied(first)) = outcomes.next() else { continue };
+            first_new = first;
+        }
+        for (index, place) in parts[*part_index].indexes.iter().zip(draft.places(first_new)) {
+            placed[*index] = place;
+        }
+        is_stored[*part_index] = true;
     }
-    true
+    Ok(is_stored)
 }
 
 /// The drafts of all parts of a request that must be stored whole.
 pub(super) struct WholeDraft<'a> {
     parts: &'a [Part<'a>],
-    drafts: Vec<Draft>,
+    drafts: Vec<PartDraft>,
 }
 
 impl<'a> WholeDraft<'a> {
@@ -108,23 +126,22 @@ impl<'a> WholeDraft<'a> {
         duplicates: Duplicates,
         retries: &Retries,
     ) -> Result<Self> {
-        let drafts: Option<Vec<Draft>> = draft(session, parts, duplicates, retries).await?.into_iter().collect();
-        Ok(Self { parts, drafts: drafts.ok_or(StorageError::Conflict)? })
+        let drafts = draft(session, parts, duplicates, retries).await?;
+        if drafts.len() < parts.len() {
+            return Err(StorageError::Conflict.into());
+        }
+        Ok(Self { parts, drafts })
     }
 
     /// The index in the request of a message whose id an earlier request has stored.
     pub(super) fn first_stored(&self) -> Option<usize> {
-        self.parts.iter().zip(&self.drafts).find_map(|(part, draft)| Some(part.indexes[draft.first_stored()?]))
+        self.drafts.iter().find_map(|one| Some(self.parts[one.part_index].indexes[one.draft.first_stored()?]))
     }
 
     /// Commits the appends together with `rest`, and returns where each message is.
     pub(super) async fn commit(self, session: &Session, rest: Commit) -> Result<Vec<Placed>> {
-        let appends = self.drafts.iter().filter_map(|draft| draft.append.clone()).collect();
-        let mut outcomes = session.committer.commit(Commit { appends, ..rest }).await?.appends.into_iter();
         let mut placed = vec![Placed::default(); self.parts.iter().map(|part| part.indexes.len()).sum()];
-        for (part, draft) in self.parts.iter().zip(&self.drafts) {
-            note_places(part, draft, &mut outcomes, &mut placed);
-        }
+        commit_drafts(session, self.parts, &self.drafts, rest, &mut placed).await?;
         Ok(placed)
     }
 }

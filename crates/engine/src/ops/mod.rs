@@ -4,8 +4,10 @@
 pub(crate) mod ack;
 pub(crate) mod admin;
 mod claim;
+mod delivery;
 mod drafts;
 pub(crate) mod extend;
+mod leases;
 mod overdue;
 pub(crate) mod pop;
 pub(crate) mod push;
@@ -16,5 +18,5 @@ pub(crate) mod staged;
 mod subscribe;
 pub(crate) mod transaction;
 
-pub use claim::{Delivered, Delivery, Run};
+pub use delivery::{Delivered, Delivery, Run};
 pub use subscribe::Source;

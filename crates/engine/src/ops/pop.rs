@@ -9,7 +9,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::claim::{Claim, Delivery, Slot};
+use super::claim::{Claim, Slot};
+use super::delivery::Delivery;
 use super::subscribe::{Source, Subscriber};
 use crate::error::{Error, Result};
 use crate::group::Group;

@@ -1,4 +1,4 @@
-use super::drafts::{draft, note_places};
+use super::drafts::{commit_drafts, draft};
 use crate::append::{Duplicates, Message, Part, Placed, sort_by_partition};
 use crate::error::Result;
 use crate::model::Commit;
@@ -34,12 +34,8 @@ async fn try_push(
     retries: &Retries,
 ) -> Result<()> {
     let drafts = draft(session, pending, Duplicates::Drop, retries).await?;
-    let appends = drafts.iter().flatten().filter_map(|draft| draft.append.clone()).collect();
-    let mut outcomes = session.committer.commit(Commit { appends, ..Commit::default() }).await?.appends.into_iter();
-    let mut drafts = drafts.iter();
-    pending.retain(|part| match drafts.next() {
-        Some(Some(draft)) => !note_places(part, draft, &mut outcomes, placed),
-        _ => true,
-    });
+    let is_stored = commit_drafts(session, pending, &drafts, Commit::default(), placed).await?;
+    let mut is_stored = is_stored.into_iter();
+    pending.retain(|_| is_stored.next() == Some(false));
     Ok(())
 }

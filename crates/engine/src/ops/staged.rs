@@ -22,9 +22,13 @@ pub(crate) async fn drain_staged(session: &Session) {
     let mut retries = Retries::default();
     loop {
         let mut pass = Pass::new(session.follower.next_staged().await);
-        let outcome = pass.run(session, &retries).await;
-        let unfinished_page = outcome.is_err().then_some(pass.staged.first);
-        let Some(first_left) = pass.first_left.into_iter().chain(unfinished_page).min() else {
+        if let Err(error) = pass.run(session, &retries).await {
+            if !error.is_contention() {
+                session.context.stats().complain("cannot append staged messages", &error);
+            }
+            pass.leave_from(pass.staged.first);
+        }
+        let Some(first_left) = pass.first_left else {
             retries = Retries::default();
             continue;
         };
@@ -53,6 +57,7 @@ impl QueueName {
 struct Pass {
     staged: NewlyStaged,
     passed_over: BTreeSet<QueueName>,
+    /// Where the next pass must start, if this one leaves messages behind.
     first_left: Option<StagedId>,
 }
 
@@ -101,8 +106,12 @@ impl Pass {
     }
 
     fn pass_over(&mut self, first_of_queue: &StagedMessage) {
-        self.first_left = Some(self.first_left.map_or(first_of_queue.id, |first| first.min(first_of_queue.id)));
+        self.leave_from(first_of_queue.id);
         self.passed_over.insert(QueueName::of(first_of_queue));
+    }
+
+    fn leave_from(&mut self, id: StagedId) {
+        self.first_left = Some(self.first_left.map_or(id, |first| first.min(id)));
     }
 }
 

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::ack::{Ack, AckSet, Acked, Change, Decision, Refusal, Sender, copy_dead_letters, decide, gather};
 use super::drafts::WholeDraft;
-use super::extend::{learn_of, rewrites};
+use super::leases::{catch_up_on, updates_under};
 use crate::append::{Duplicates, Message, Part, Placed, sort_by_partition};
 use crate::error::{Error, Result};
 use crate::model::{Commit, CursorUpdate, IdSet, Lease};
@@ -129,16 +129,17 @@ impl Attempt<'_> {
     /// that changes nothing, so that the commit checks it too.
     async fn guard_required_leases(&self, changes: impl Iterator<Item = &Change>) -> Result<Guards> {
         let mut guarded: IdSet<_> = changes.map(|change| change.lease).collect();
-        let guard_for = |lease| rewrites(self.session, self.transaction.tenant, lease).into_iter().next();
+        let mut unguarded = self.transaction.required_leases.to_vec();
+        unguarded.retain(|lease| guarded.insert(lease.id));
+        let guard_for = |lease| updates_under(self.session, self.transaction.tenant, lease).into_iter().next();
+
+        let unknown: Vec<Lease> = unguarded.iter().copied().filter(|lease| guard_for(*lease).is_none()).collect();
+        if !unknown.is_empty() {
+            catch_up_on(self.session, &unknown).await?;
+        }
         let mut guards = Vec::new();
-        for lease in self.transaction.required_leases {
-            if !guarded.insert(lease.id) {
-                continue;
-            }
-            if guard_for(*lease).is_none() {
-                learn_of(self.session, *lease).await?;
-            }
-            let Some(guard) = guard_for(*lease) else { return Ok(Guards::LeaseLost(*lease)) };
+        for lease in unguarded {
+            let Some(guard) = guard_for(lease) else { return Ok(Guards::LeaseLost(lease)) };
             guards.push(guard);
         }
         Ok(Guards::Updates(guards))

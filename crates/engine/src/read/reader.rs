@@ -62,16 +62,18 @@ impl Reader {
 
     /// Reads the spans to their ends, a part at a time. `visit` is given the index of a span and its next segments.
     pub(crate) async fn read_all(&self, spans: &[Span], mut visit: impl FnMut(usize, &[Segment])) -> Result<()> {
-        let mut unread: Vec<(usize, Span)> = spans.iter().copied().enumerate().collect();
+        let mut unread: Vec<Unread> = spans.iter().enumerate().map(|(index, &span)| Unread { index, span }).collect();
         while !unread.is_empty() {
-            let read = self.read(&Vec::from_iter(unread.iter().map(|(_, span)| *span))).await?;
+            let read = self.read(&Vec::from_iter(unread.iter().map(|one| one.span))).await?;
             let mut still_unread = Vec::new();
-            for ((index, span), part) in unread.into_iter().zip(&read.spans) {
+            for (Unread { index, span }, part) in unread.into_iter().zip(&read.spans) {
                 visit(index, &part.segments);
                 match &part.end {
                     ReadEnd::Complete => {}
                     ReadEnd::Damaged(damage) => return Err(StorageError::from(damage.clone()).into()),
-                    ReadEnd::NoRoomFor(_) | ReadEnd::NotReached => still_unread.push((index, rest_of(span, part))),
+                    ReadEnd::NoRoomFor(_) | ReadEnd::NotReached => {
+                        still_unread.push(Unread { index, span: rest_of(span, part) })
+                    }
                 }
             }
             unread = still_unread;
@@ -126,6 +128,12 @@ impl Reader {
             self.cache.keep_chunks(span.partition, read.segments[first_new..].iter().cloned().chain(chunks));
         }
     }
+}
+
+/// What is left of the span that was asked for at `index`.
+struct Unread {
+    index: usize,
+    span: Span,
 }
 
 /// The bytes that a read has taken so far.

@@ -193,8 +193,8 @@ impl OrderedBacklog {
         reserved
     }
 
-    pub(crate) fn release(&mut self, partition: PartitionId, claimed: ClaimEnding, now: Time) {
-        if let ClaimEnding::Leased { lease, is_worker: true, .. } = claimed
+    pub(crate) fn release(&mut self, partition: PartitionId, ending: ClaimEnding, now: Time) {
+        if let ClaimEnding::Leased { lease, is_worker: true, .. } = ending
             && let Some(held) = self.leases.get_mut(&lease).filter(|held| !held.is_worker)
         {
             held.is_worker = true;
@@ -203,8 +203,8 @@ impl OrderedBacklog {
         self.change(partition, now, |state| {
             state.is_reserved = false;
             state.paused_until = None;
-            state.needs_own_reply = matches!(claimed, ClaimEnding::NeedsOwnReply);
-            match claimed {
+            state.needs_own_reply = matches!(ending, ClaimEnding::NeedsOwnReply);
+            match ending {
                 ClaimEnding::Leased { messages, .. } => state.leased = messages,
                 ClaimEnding::PausedUntil(time) => state.paused_until = Some(time),
                 ClaimEnding::Free | ClaimEnding::NeedsOwnReply => {}

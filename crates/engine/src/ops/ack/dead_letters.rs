@@ -28,7 +28,7 @@ impl Decision {
     }
 }
 
-/// Copies the messages that the decisions condemn. If retention has deleted one, its ack is applied without a letter.
+/// Copies the messages that become dead letters. If retention has deleted one, its ack is applied without a letter.
 pub(crate) async fn copy_dead_letters(
     session: &Session,
     acks: &[Ack<'_>],

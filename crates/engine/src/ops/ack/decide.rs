@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
-use super::locate::{Sender, locate};
-use super::resends::forgive_resends;
+use super::locate::{NamedLease, Sender, locate};
+use super::resends::{Judged, forgive_resends};
 use super::set::{AckSet, Acked, Refusal};
 use crate::error::Result;
 use crate::group::Group;
@@ -13,7 +13,9 @@ use crate::group::ordered::{
     Effect, OpenMessage, RetryRules, Settlement, ToDeadLetter, UnnamedAck, count_late, match_answers, open_messages,
     settle,
 };
-use crate::model::{Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, Progress, Queue, Span};
+use crate::model::{
+    Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, Offset, Progress, Queue, Span, Version,
+};
 use crate::session::Session;
 
 /// What a set comes to, if its change is applied.
@@ -49,6 +51,13 @@ struct Located<'a> {
 impl Located<'_> {
     fn key(&self) -> Option<CursorKey> {
         Some(CursorKey { group: self.group.as_ref()?.id(), partition: self.set.address.partition })
+    }
+
+    /// Where its cursor stands, if any message has been completed there.
+    fn moved_position(&self) -> Option<Offset> {
+        let cursor = self.group.as_ref()?.read(|state| state.cursor(self.set.address.partition))?.cursor;
+        let has_moved = cursor.version != Version::UNSTORED && cursor.position > Offset(0);
+        has_moved.then_some(cursor.position)
     }
 }
 
@@ -87,9 +96,13 @@ async fn decide_afresh(session: &Session, sender: &Sender, sets: &[&AckSet<'_>])
     }
 
     let mut decisions = decide_from_memory(session, sender, &located).await?;
-    let groups: Vec<_> = located.into_iter().map(|one| one.group).collect();
-    let mut results: Vec<&mut [Acked]> = decisions.iter_mut().map(|decision| &mut decision.results[..]).collect();
-    forgive_resends(session, sets, &groups, &mut results).await?;
+    let mut judged = Vec::new();
+    for (one, decision) in located.iter().zip(&mut decisions) {
+        if let Some(position) = one.moved_position() {
+            judged.push(Judged { set: one.set, position, results: &mut decision.results });
+        }
+    }
+    forgive_resends(session, judged).await?;
     Ok(decisions)
 }
 
@@ -128,7 +141,7 @@ fn leased_cursor(sender: &Sender, set: &AckSet<'_>, group: Option<&Group>, now: 
     });
     let known = known.ok_or(Refusal::NoCursor)?;
     let lease = known.cursor.live_lease(now).ok_or(Refusal::LeaseLost)?;
-    if sender.names(set.address, lease) == Some(false) {
+    if sender.named_lease(set.address, lease) == NamedLease::Another {
         return Err(Refusal::LeaseLost);
     }
     Ok(known)
@@ -175,7 +188,7 @@ impl Known {
         let Some(first_answered) = matched.iter().map(|one| one.message_index()).min() else {
             return Decision::refuse(set, Refusal::NotInLease);
         };
-        if sender.names(set.address, lease).is_none()
+        if sender.named_lease(set.address, lease) == NamedLease::None
             && let UnnamedAck::Refused(note) = UnnamedAck::judge(&self.cursor, open[first_answered].offset)
         {
             let change = note.map(|cursor| Change {

@@ -24,13 +24,22 @@ impl Sender {
         Self { tenant, leases: leases.to_vec(), lease_ids: leases.iter().map(|lease| lease.id).collect() }
     }
 
-    /// Whether acks with this address claim to hold `lease`. None if they name no lease at all.
-    pub(super) fn names(&self, address: Address<'_>, lease: LeaseId) -> Option<bool> {
+    pub(super) fn named_lease(&self, address: Address<'_>, lease: LeaseId) -> NamedLease {
         match address.lease {
-            Some(own) => Some(own.id == lease),
-            None => (!self.leases.is_empty()).then(|| self.lease_ids.contains(&lease)),
+            Some(own) if own.id == lease => NamedLease::This,
+            None if self.lease_ids.contains(&lease) => NamedLease::This,
+            None if self.leases.is_empty() => NamedLease::None,
+            _ => NamedLease::Another,
         }
     }
+}
+
+/// Which lease some acks claim to hold, compared with the one that their cursor is under.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NamedLease {
+    This,
+    Another,
+    None,
 }
 
 pub(super) async fn locate(

@@ -1,7 +1,7 @@
-use foldhash::HashMap;
 use freshq_protocol::AckStatus;
 
 use crate::group::ordered::Answer;
+use crate::grouping::indexes_by_key;
 use crate::model::{IdHash, Lease, PartitionId};
 
 #[derive(Clone, Copy, Debug)]
@@ -76,25 +76,17 @@ impl<'a> Ack<'a> {
     fn address(&self) -> Address<'a> {
         Address { partition: self.partition, lease: self.lease, group: self.group }
     }
+
+    fn answer(&self) -> Answer {
+        Answer { id: self.id, status: self.status, delay_ms: self.delay_ms }
+    }
 }
 
 pub(crate) fn gather<'a>(acks: &[Ack<'a>]) -> Vec<AckSet<'a>> {
-    let mut sets: Vec<AckSet<'a>> = Vec::new();
-    let mut set_of = HashMap::default();
-    let mut first = 0;
-    for run in acks.chunk_by(|a, b| a.address() == b.address()) {
-        let address = run[0].address();
-        let index = *set_of.entry(address).or_insert(sets.len());
-        if index == sets.len() {
-            sets.push(AckSet { address, indexes: Vec::new(), answers: Vec::new() });
-        }
-        sets[index].indexes.extend(first..first + run.len());
-        sets[index].answers.extend(run.iter().map(|ack| Answer {
-            id: ack.id,
-            status: ack.status,
-            delay_ms: ack.delay_ms,
-        }));
-        first += run.len();
-    }
-    sets
+    let to_set = |indexes: Vec<usize>| AckSet {
+        address: acks[indexes[0]].address(),
+        answers: indexes.iter().map(|index| acks[*index].answer()).collect(),
+        indexes,
+    };
+    indexes_by_key(acks, Ack::address).into_iter().map(to_set).collect()
 }

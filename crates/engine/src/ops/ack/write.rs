@@ -55,16 +55,16 @@ impl<'a> Request<'a> {
             let sets = std::mem::take(&mut self.pending);
             let decisions = decide(self.session, sender, &sets).await?;
             let mut plain = Decided::default();
-            let mut with_dead_letters = Vec::new();
+            let mut with_dead_letters = Pages::default();
             for (set, decision) in sets.into_iter().zip(decisions) {
                 match (&decision.change, decision.dead_letter_bytes()) {
                     (None, _) => self.finish(&set, &decision),
                     (Some(_), None) => plain.push(set, decision),
-                    (Some(_), Some(_)) => with_dead_letters.push((set, decision)),
+                    (Some(_), Some(bytes)) => with_dead_letters.page_for(bytes).push(set, decision),
                 }
             }
             self.write_plain(plain).await?;
-            for page in pages(with_dead_letters) {
+            for page in with_dead_letters.pages {
                 Box::pin(self.write_with_dead_letters(page)).await?;
             }
             if self.pending.is_empty() {
@@ -115,8 +115,10 @@ impl<'a> Request<'a> {
                 Err(_) => {}
             }
         }
-        failure.map_or(Ok(()), Err)?;
-        self.session.positions.refresh(to_reread).await
+        match failure {
+            Some(error) => Err(error),
+            None => self.session.positions.refresh(to_reread).await,
+        }
     }
 
     fn finish(&mut self, set: &AckSet<'_>, decision: &Decision) {
@@ -125,18 +127,20 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Splits the sets, so that only a reply's worth of dead letters is in memory at a time.
-fn pages(sets: Vec<(AckSet<'_>, Decision)>) -> Vec<Decided<'_>> {
-    let mut pages: Vec<Decided<'_>> = Vec::new();
-    let mut page_bytes = 0;
-    for (set, decision) in sets {
-        let bytes = decision.dead_letter_bytes().unwrap_or_default();
-        if pages.is_empty() || page_bytes + bytes > REPLY_BYTES {
-            pages.push(Decided::default());
-            page_bytes = 0;
+/// Sets that make dead letters, split so that only a reply's worth of those is in memory at a time.
+#[derive(Default)]
+struct Pages<'a> {
+    pages: Vec<Decided<'a>>,
+    last_page_bytes: usize,
+}
+
+impl<'a> Pages<'a> {
+    fn page_for(&mut self, bytes: usize) -> &mut Decided<'a> {
+        if self.pages.is_empty() || self.last_page_bytes + bytes > REPLY_BYTES {
+            self.pages.push(Decided::default());
+            self.last_page_bytes = 0;
         }
-        page_bytes += bytes;
-        pages.last_mut().expect("a page was just added").push(set, decision);
+        self.last_page_bytes += bytes;
+        self.pages.last_mut().expect("there is a page by now")
     }
-    pages
 }

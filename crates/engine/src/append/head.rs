@@ -1,0 +1,67 @@
+//! The end of a partition that this broker appends to, with its deduplication window.
+
+use std::sync::atomic::AtomicBool;
+
+use freshq_protocol::Time;
+use parking_lot::Mutex;
+
+use super::window::DedupWindow;
+use crate::model::{Frames, Offset, Partition, Span, Version};
+use crate::storage::{OpenHead, WantedHead};
+
+pub(crate) struct Head {
+    pub(super) partition: Partition,
+    pub(super) window_seconds: u32,
+    pub(super) state: Mutex<HeadState>,
+    /// Since the cache last thought of evicting it.
+    pub(super) was_used: AtomicBool,
+}
+
+pub(super) struct HeadState {
+    pub(super) version: Version,
+    pub(super) end: Offset,
+    pub(super) window: DedupWindow,
+}
+
+/// What memory alone says of some ids.
+pub(super) struct Lookup {
+    pub(super) version: Version,
+    /// The offsets that may hold one of them.
+    pub(super) suspects: Vec<Offset>,
+    /// The end of the partition, of which the window knows nothing.
+    pub(super) unknown: Span,
+}
+
+impl Head {
+    pub(super) fn new(partition: Partition, window_seconds: u32, open: OpenHead) -> Self {
+        let window = DedupWindow::new(window_seconds, open.window_start);
+        let state = Mutex::new(HeadState { version: open.version, end: open.end, window });
+        Self { partition, window_seconds, state, was_used: AtomicBool::new(false) }
+    }
+
+    pub(super) fn version(&self) -> Version {
+        self.state.lock().version
+    }
+
+    pub(super) fn look_up(&self, frames: &Frames) -> Lookup {
+        let state = self.state.lock();
+        Lookup {
+            version: state.version,
+            suspects: frames.ids().iter().flat_map(|id| state.window.suspects(id)).collect(),
+            unknown: Span { partition: self.partition.id, from: state.window.checked_up_to(), to: state.end },
+        }
+    }
+
+    /// Takes in what the storage said.
+    pub(super) fn update(&self, open: OpenHead) {
+        let mut state = self.state.lock();
+        state.version = state.version.max(open.version);
+        state.end = state.end.max(open.end);
+        state.window.skip_to(open.window_start);
+    }
+
+    pub(super) fn wanted(&self, now: Time) -> WantedHead {
+        let window_from = now.plus(-f64::from(self.window_seconds));
+        WantedHead { queue: self.partition.queue, name: self.partition.name.clone(), window_from }
+    }
+}

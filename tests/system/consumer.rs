@@ -2,14 +2,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshq_client::{Message, Outcome, Settings};
+use freshq_client::{Client, Message, Outcome, Settings};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::sync::{Barrier, Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Api, eventually, payloads, start};
+use crate::support::{Api, Proxy, eventually, payloads, start};
 
 async fn drained(broker: &Api) {
     eventually("the queue is drained", async || broker.get("lag").await[0]["depth"] == 0).await;
@@ -115,6 +115,23 @@ async fn shutdown_finishes_what_runs_and_hands_back_the_rest() {
     let summary = broker.client().consumer("q", "g").from_start().run(handler, stop).await.unwrap();
     assert_eq!((summary.completed, summary.handed_back), (1, 3));
     assert_eq!(payloads(&broker.pop("q", "").await), json!([1, 2, 3]));
+}
+
+#[tokio::test]
+async fn a_reply_that_outlasts_its_lease_is_not_handled_and_the_next_lease_is_longer() {
+    let (_postgres, broker) = start().await;
+    broker.push("q", "p", ["far away"]).await;
+    let proxy = Proxy::start(broker.port(), "far away").await;
+    proxy.slow_replies(Duration::from_millis(4100));
+    let client = Client::new(&format!("http://127.0.0.1:{}", proxy.port)).unwrap();
+    let attempts = Arc::new(Mutex::new(Vec::new()));
+    let noted = attempts.clone();
+    let handler = move |message: Message| {
+        noted.lock().push(message.attempt);
+        async {}
+    };
+    client.consumer("q", "g").from_start().run(handler, drained(&broker)).await.unwrap();
+    assert!(matches!(attempts.lock()[..], [attempt] if attempt > 1), "{attempts:?}");
 }
 
 #[tokio::test]

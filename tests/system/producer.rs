@@ -27,7 +27,7 @@ async fn sends_are_batched_and_keep_their_order_through_refusals_and_failover() 
 #[tokio::test]
 async fn a_result_tells_stored_duplicate_refused_and_unknown_apart() {
     let (_postgres, broker) = start().await;
-    let proxy = Proxy::start(broker.url.rsplit(':').next().unwrap().parse().unwrap(), "/push").await;
+    let proxy = Proxy::start(broker.port(), "/push").await;
     let producer = Client::new(&format!("http://127.0.0.1:{}", proxy.port)).unwrap().producer("q");
     assert!(matches!(producer.send(number(1).id("own")).await, Sent::Stored(_)));
     assert!(matches!(producer.send(number(1).id("own")).await, Sent::Duplicate(_)));

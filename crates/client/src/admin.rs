@@ -10,7 +10,8 @@ use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Client, Result};
+use crate::client::Client;
+use crate::error::Result;
 
 /// For calls whose work grows with a queue.
 const LONG: Duration = Duration::from_secs(600);

@@ -5,14 +5,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use freshq_protocol::ErrorReply;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Below the time after which a broker closes an idle connection.
 const IDLE_CONNECTION_KEPT: Duration = Duration::from_secs(30);
 
@@ -35,6 +37,12 @@ pub(crate) struct Request<'a> {
     body: Bytes,
     timeout: Duration,
     is_repeatable: bool,
+}
+
+pub(crate) struct Reply<T> {
+    pub(crate) body: T,
+    /// When its head arrived. A large body can take much longer.
+    pub(crate) began_at: Instant,
 }
 
 impl Client {
@@ -73,7 +81,7 @@ impl Client {
             path: path.to_vec(),
             query: String::new(),
             body: Bytes::new(),
-            timeout: Duration::from_secs(30),
+            timeout: USUAL_TIMEOUT,
             is_repeatable: true,
         }
     }
@@ -97,44 +105,76 @@ impl Request<'_> {
         Self { is_repeatable: false, ..self }
     }
 
-    /// Tries each broker once. An empty reply is read as `null`.
     pub(crate) async fn send<T: DeserializeOwned>(self) -> Result<T> {
-        let Client { urls, current, .. } = self.client;
-        let (first, mut unknown) = (current.load(Relaxed), None);
-        for index in first..first + urls.len() {
-            let error = match self.send_to(&urls[index % urls.len()]).await {
-                Ok(reply) => return Ok(reply),
-                Err(error @ (Error::Unreachable(_) | Error::Unknown(_))) => error,
-                Err(refusal) => return Err(unknown.unwrap_or(refusal)),
-            };
-            current.store((index + 1) % urls.len(), Relaxed);
-            let is_unknown = matches!(error, Error::Unknown(_));
-            if index + 1 == first + urls.len() || (is_unknown && !self.is_repeatable) {
-                return Err(unknown.unwrap_or(error));
-            }
-            unknown = unknown.or(is_unknown.then_some(error));
-        }
-        unreachable!("a client has at least one URL")
+        Ok(self.send_timed().await?.body)
     }
 
-    async fn send_to<T: DeserializeOwned>(&self, base: &Url) -> Result<T> {
+    /// Tries each broker once. An empty reply is read as `null`.
+    pub(crate) async fn send_timed<T: DeserializeOwned>(self) -> Result<Reply<T>> {
+        let Client { urls, current, .. } = self.client;
+        let mut index = current.load(Relaxed);
+        let mut untried = urls.len();
+        // Once a try may have taken effect, a later broker's error must not say that the request did not.
+        let mut first_unknown = None;
+        loop {
+            let error = match self.send_to(&urls[index]).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            let is_unknown = matches!(error, Error::Unknown(_));
+            let has_broker_failed = is_unknown || matches!(error, Error::Unreachable(_));
+            if has_broker_failed {
+                index = (index + 1) % urls.len();
+                current.store(index, Relaxed);
+                untried -= 1;
+            }
+            let may_try_next = has_broker_failed && untried > 0 && (self.is_repeatable || !is_unknown);
+            if !may_try_next {
+                return Err(first_unknown.unwrap_or(error));
+            }
+            if is_unknown {
+                first_unknown.get_or_insert(error);
+            }
+        }
+    }
+
+    async fn send_to<T: DeserializeOwned>(&self, base: &Url) -> Result<Reply<T>> {
+        let request = self.client.http.request(self.method.clone(), self.url_at(base));
+        let request = request.headers(self.client.headers.clone()).body(self.body.clone()).timeout(self.timeout);
+        let response = request.send().await?;
+        let began_at = Instant::now();
+        let status = response.status();
+        let retry_after = retry_after(response.headers());
+        let body = response.bytes().await?;
+        if !status.is_success() {
+            return Err(error_of(status, retry_after, &body));
+        }
+        match serde_json::from_slice(if body.is_empty() { b"null" } else { &body }) {
+            Ok(body) => Ok(Reply { body, began_at }),
+            Err(error) => Err(Error::Unknown(format!("the reply is not freshq's: {error}"))),
+        }
+    }
+
+    fn url_at(&self, base: &Url) -> Url {
         let mut url = base.clone();
         url.path_segments_mut().expect("it is an HTTP URL").pop_if_empty().extend(["api", "v1"]).extend(&self.path);
         url.set_query(Some(self.query.as_str()).filter(|query| !query.is_empty()));
-        let request = self.client.http.request(self.method.clone(), url).headers(self.client.headers.clone());
-        let response = request.body(self.body.clone()).timeout(self.timeout).send().await?;
-        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let (status, body) = (response.status(), response.bytes().await?);
-        if status.is_success() {
-            let reply = serde_json::from_slice(if body.is_empty() { b"null" } else { &body });
-            return reply.map_err(|error| Error::Unknown(format!("the reply is not freshq's: {error}")));
-        }
-        let plain = |_| ErrorReply { error: status.to_string(), code: String::new() };
-        let ErrorReply { error: message, code } = serde_json::from_slice(&body).unwrap_or_else(plain);
-        let retry_after = retry_after.map(|seconds: u16| Duration::from_secs(seconds.into()));
-        Err(match status.is_server_error() {
-            true => Error::Unknown(message),
-            false => Error::Refused { status: status.as_u16(), code, message, retry_after },
-        })
+        url
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let seconds: u16 = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds.into()))
+}
+
+fn error_of(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Error {
+    // A proxy in between answers in a format of its own.
+    let plain = |_| ErrorReply { error: status.to_string(), code: String::new() };
+    let ErrorReply { error: message, code } = serde_json::from_slice(body).unwrap_or_else(plain);
+    if status.is_server_error() {
+        Error::Unknown(message)
+    } else {
+        Error::Refused { status: status.as_u16(), code, message, retry_after }
     }
 }

@@ -11,7 +11,15 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
-use crate::{Client, Error, Result};
+use crate::client::{Client, Reply};
+use crate::error::{Error, Result};
+
+/// How long a broker lets a pop wait if the pop does not say.
+const DEFAULT_WAIT_MS: u64 = 30_000;
+/// For the reply to an ack, and to a pop once its wait is over.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// What a message takes in a request besides its payload and its id.
+const ITEM_OVERHEAD_BYTES: usize = 200;
 
 /// A message to push. It has an id from the start, so sending it twice stores it once.
 #[derive(Clone, Debug)]
@@ -54,28 +62,31 @@ impl Outgoing {
 
     /// Says what a broker would refuse it for.
     pub fn check(&self) -> Result<()> {
-        let checks = [
-            ("partition", self.partition.as_deref().map_or(Ok(()), limits::check_name)),
-            ("id", limits::check_transaction_id(&self.id)),
-            ("payload", limits::check_nesting(self.payload.get())),
-            (
-                "payload",
-                (self.size() < limits::BODY_BYTES).then_some(()).ok_or_else(|| "is larger than 64 MiB".to_owned()),
-            ),
-        ];
-        checks
-            .into_iter()
-            .try_for_each(|(field, check)| check.map_err(|cause| Error::Invalid(format!("the {field} {cause}"))))
+        let invalid = |field: &str, cause: String| Error::Invalid(format!("the {field} {cause}"));
+        if let Some(partition) = &self.partition {
+            limits::check_name(partition).map_err(|cause| invalid("partition", cause))?;
+        }
+        limits::check_transaction_id(&self.id).map_err(|cause| invalid("id", cause))?;
+        limits::check_nesting(self.payload.get()).map_err(|cause| invalid("payload", cause))?;
+        if self.size() >= limits::BODY_BYTES {
+            return Err(invalid("payload", format!("is larger than {} MiB", limits::BODY_BYTES >> 20)));
+        }
+        Ok(())
     }
 
     /// About its bytes in a request.
     pub(crate) fn size(&self) -> usize {
-        self.payload.get().len() + self.id.len() + 200
+        self.payload.get().len() + self.id.len() + ITEM_OVERHEAD_BYTES
     }
 
     fn item<'a>(&'a self, queue: &'a str) -> PushItem<'a> {
-        let (partition, transaction_id) = (self.partition.as_deref().map(Into::into), Some(self.id.as_str().into()));
-        PushItem { queue: queue.into(), partition, transaction_id, trace_id: None, payload: &self.payload }
+        PushItem {
+            queue: queue.into(),
+            partition: self.partition.as_deref().map(Into::into),
+            transaction_id: Some(self.id.as_str().into()),
+            trace_id: None,
+            payload: &self.payload,
+        }
     }
 }
 
@@ -114,16 +125,20 @@ impl Client {
 
     /// Empty if nothing came in time.
     pub async fn pop(&self, queue: &str, query: &PopQuery) -> Result<Vec<Message>> {
-        let wait = if query.wait == Some(true) { query.timeout.unwrap_or(30_000) } else { 0 };
-        let request = self.request(Method::GET, &["pop", "queue", queue]).query(query);
-        let reply: Option<PopReply> =
-            request.timeout(Duration::from_millis(wait.saturating_add(10_000))).send().await?;
-        Ok(reply.map(|reply| reply.messages).unwrap_or_default())
+        Ok(self.pop_timed(queue, query).await?.body)
+    }
+
+    pub(crate) async fn pop_timed(&self, queue: &str, query: &PopQuery) -> Result<Reply<Vec<Message>>> {
+        let wait_ms = if query.wait == Some(true) { query.timeout.unwrap_or(DEFAULT_WAIT_MS) } else { 0 };
+        let timeout = Duration::from_millis(wait_ms).saturating_add(REPLY_TIMEOUT);
+        let request = self.request(Method::GET, &["pop", "queue", queue]).query(query).timeout(timeout);
+        let Reply { body, began_at } = request.send_timed::<Option<PopReply>>().await?;
+        Ok(Reply { body: body.map(|reply| reply.messages).unwrap_or_default(), began_at })
     }
 
     /// Build the acks with [`Message::ack`]. Each result says whether its ack counted.
     pub async fn ack(&self, acknowledgments: Vec<Ack<'_>>) -> Result<Vec<AckResult>> {
-        let request = self.request(Method::POST, &["ack", "batch"]).timeout(Duration::from_secs(10));
+        let request = self.request(Method::POST, &["ack", "batch"]).timeout(REPLY_TIMEOUT);
         request.json(&AckBatch { consumer_group: None, acknowledgments }).send().await
     }
 
@@ -140,7 +155,11 @@ impl Client {
     pub async fn commit(&self, transaction: Transaction<'_>) -> Result<()> {
         let reply: TransactionReply =
             self.request(Method::POST, &["transaction"]).json(&transaction).once().send().await?;
-        let (code, message) = (reply.reason.unwrap_or_default(), reply.error.unwrap_or_default());
-        if reply.success { Ok(()) } else { Err(Error::Refused { status: 200, code, message, retry_after: None }) }
+        if reply.success {
+            return Ok(());
+        }
+        let code = reply.reason.unwrap_or_default();
+        let message = reply.error.unwrap_or_default();
+        Err(Error::Refused { status: 200, code, message, retry_after: None })
     }
 }

@@ -41,6 +41,10 @@ pub(crate) fn payloads(messages: &[Value]) -> Value {
 }
 
 impl Api {
+    pub(crate) fn port(&self) -> u16 {
+        self.url.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
     pub(crate) fn new(url: String) -> Self {
         let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
         Self { url, http, headers: HeaderMap::new() }

@@ -1,11 +1,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
-/// Passes loopback connections on. It can cut one between a request and its reply, or let them go silent.
+/// Passes loopback connections on. It can cut one between a request and its reply, slow replies, or let them go silent.
 pub(crate) struct Proxy {
     pub(crate) port: u16,
     faults: Arc<Faults>,
@@ -14,11 +16,12 @@ pub(crate) struct Proxy {
 #[derive(Default)]
 struct Faults {
     cuts: AtomicU32,
+    last_byte_delay: Mutex<Duration>,
     silence: Notify,
 }
 
 impl Proxy {
-    /// Only requests that hold `marker` are ever cut.
+    /// Only requests that hold `marker` are ever cut, and only replies that hold it are slowed.
     pub(crate) async fn start(target: u16, marker: &'static str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let faults = Arc::<Faults>::default();
@@ -36,6 +39,11 @@ impl Proxy {
         self.faults.cuts.store(count, SeqCst);
     }
 
+    /// Replies begin at once and take this long to end, as large ones do on a slow link.
+    pub(crate) fn slow_replies(&self, delay: Duration) {
+        *self.faults.last_byte_delay.lock() = delay;
+    }
+
     /// They stay open and pass nothing on, as behind a NAT that has forgotten them. New ones work.
     pub(crate) fn silence_open_connections(&self) {
         self.faults.silence.notify_waiters();
@@ -51,7 +59,7 @@ async fn relay(mut near: TcpStream, target: u16, marker: &str, faults: Arc<Fault
     let requests = async {
         let mut chunk = vec![0; 1 << 16];
         while let length @ 1.. = from_near.read(&mut chunk).await? {
-            let is_marked = || chunk[..length].windows(marker.len()).any(|window| window == marker.as_bytes());
+            let is_marked = || holds(&chunk[..length], marker);
             if faults.cuts.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1).filter(|_| is_marked())).is_ok() {
                 is_doomed.store(true, SeqCst);
             }
@@ -62,7 +70,14 @@ async fn relay(mut near: TcpStream, target: u16, marker: &str, faults: Arc<Fault
     let replies = async {
         let mut chunk = vec![0; 1 << 16];
         while let (length @ 1.., false) = (from_far.read(&mut chunk).await?, is_doomed.load(SeqCst)) {
-            to_near.write_all(&chunk[..length]).await?;
+            let mut unsent = &chunk[..length];
+            let delay = *faults.last_byte_delay.lock();
+            if !delay.is_zero() && holds(unsent, marker) {
+                to_near.write_all(&unsent[..length - 1]).await?;
+                tokio::time::sleep(delay).await;
+                unsent = &unsent[length - 1..];
+            }
+            to_near.write_all(unsent).await?;
         }
         Ok(())
     };
@@ -71,4 +86,8 @@ async fn relay(mut near: TcpStream, target: u16, marker: &str, faults: Arc<Fault
         ended = replies => ended,
         () = faults.silence.notified() => std::future::pending().await,
     }
+}
+
+fn holds(bytes: &[u8], marker: &str) -> bool {
+    bytes.windows(marker.len()).any(|window| window == marker.as_bytes())
 }

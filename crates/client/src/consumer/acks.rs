@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::outcome::Outcome;
 use super::range::LeasedPartition;
-use crate::Client;
+use crate::client::Client;
 
 /// An ack that does not end its range waits this long for the one that does.
 const LINGER: Duration = Duration::from_millis(20);

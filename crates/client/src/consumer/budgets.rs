@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use freshq_protocol::limits;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What is left out has its default. `docs/consumers.md` explains each.
 #[derive(Clone, Copy, Debug, Default)]

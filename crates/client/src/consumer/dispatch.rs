@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use freshq_protocol::Message;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, OptionFuture};
 use tokio::sync::mpsc;
@@ -16,11 +16,11 @@ use super::acks;
 use super::handler::Handler;
 use super::heartbeat::Heartbeats;
 use super::lease::{Lease, LeaseTerms};
-use super::member::Member;
+use super::member::{Claimed, Member};
 use super::range::Range;
 use super::summary::Summary;
 use super::worker::Workers;
-use crate::Result;
+use crate::error::Result;
 
 pub(super) async fn run(member: &Member, handler: Handler, stop: impl Future) -> Result<Summary> {
     let budgets = member.settings.resolve()?;
@@ -34,6 +34,7 @@ pub(super) async fn run(member: &Member, handler: Handler, stop: impl Future) ->
         workers: Arc::new(Workers::new(handler, budgets, ack_sender)),
         waiting: VecDeque::new(),
         running: JoinSet::new(),
+        last_download: Duration::ZERO,
     };
     let outcome = tokio::select! {
         outcome = dispatcher.run(stop) => outcome,
@@ -51,6 +52,8 @@ struct Dispatcher<'a> {
     /// Ranges that have no worker yet, the oldest first.
     waiting: VecDeque<Range>,
     running: JoinSet<()>,
+    /// How long the last claim's messages took to arrive.
+    last_download: Duration,
 }
 
 impl Dispatcher<'_> {
@@ -77,7 +80,8 @@ impl Dispatcher<'_> {
                 claim.set(Fuse::terminated());
                 self.hand_back_waiting();
             } else if wants_more && claim.is_terminated() {
-                claim.set(self.member.claim(&budgets).fuse());
+                let terms = LeaseTerms::within(&budgets).allowing_for(self.last_download);
+                claim.set(self.member.claim(&budgets, terms).fuse());
             }
 
             let oldest_goes_stale = OptionFuture::from(self.waiting.front().map(|range| sleep_until(range.start_by)));
@@ -93,11 +97,11 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// `messages` are those of one claim, so there is at least one.
-    fn enqueue(&mut self, messages: Vec<Message>) {
+    fn enqueue(&mut self, Claimed { messages, terms, granted_at }: Claimed) {
+        self.last_download = granted_at.elapsed();
         let budgets = &self.workers.budgets;
         self.workers.count_queued(messages.len());
-        let lease = Lease::hold(&self.member.client, messages[0].lease_id.clone(), LeaseTerms::within(budgets));
+        let lease = Lease::hold(&self.member.client, messages[0].lease_id.clone(), terms, granted_at);
         let start_by = Instant::now() + budgets.longest_wait_to_start();
         self.waiting.extend(Range::split(messages, &lease, start_by));
     }

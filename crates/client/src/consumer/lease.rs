@@ -7,13 +7,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::budgets::Budgets;
-use crate::Client;
+use crate::client::Client;
 
 /// After a crash, this is how long the messages wait for another worker.
 const SHORT_SECONDS: u32 = 4;
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
-/// The broker began counting before its reply arrived.
+/// The broker began counting before its reply began to arrive.
 const MARGIN: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
@@ -27,6 +27,11 @@ impl LeaseTerms {
         let whole_budget = (budgets.lease() + MARGIN).as_secs_f64().ceil() as u32;
         let seconds = if budgets.renewal { whole_budget.min(SHORT_SECONDS) } else { whole_budget };
         Self { seconds, is_renewed: budgets.renewal }
+    }
+
+    /// A lease cannot be renewed before its id is known, so it must also last while a slow reply arrives.
+    pub(super) fn allowing_for(self, download: Duration) -> Self {
+        Self { seconds: self.seconds + download.as_secs() as u32, ..self }
     }
 
     /// For how long after it was granted the lease can be relied on.
@@ -43,10 +48,13 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    /// The lease has just been granted.
-    pub(super) fn hold(client: &Client, id: String, terms: LeaseTerms) -> Arc<Self> {
+    pub(super) fn hold(client: &Client, id: String, terms: LeaseTerms, granted_at: Instant) -> Arc<Self> {
         let lost = CancellationToken::new();
-        let keeping = keep(client.clone(), id.clone(), terms);
+        if granted_at.elapsed() >= terms.safe_length() {
+            tracing::warn!("a lease ran out before its messages had arrived, so the next one will be longer");
+            lost.cancel();
+        }
+        let keeping = keep(client.clone(), id.clone(), terms, granted_at);
         let token = lost.clone();
         tokio::spawn(async move {
             token.run_until_cancelled(keeping).await;
@@ -57,23 +65,25 @@ impl Lease {
 }
 
 /// Returns when the lease is lost.
-async fn keep(client: Client, id: String, terms: LeaseTerms) {
-    let mut deadline = Instant::now() + terms.safe_length();
+async fn keep(client: Client, id: String, terms: LeaseTerms, mut granted_at: Instant) {
     if !terms.is_renewed {
-        return sleep_until(deadline).await;
+        return sleep_until(granted_at + terms.safe_length()).await;
     }
-    while let Ok(Some(later)) = timeout_at(deadline, renew_soon(&client, &id, terms)).await {
-        deadline = later;
+    loop {
+        sleep_until(granted_at + RENEW_EVERY.min(terms.safe_length() / 3)).await;
+        match timeout_at(granted_at + terms.safe_length(), renew(&client, &id, terms)).await {
+            Ok(Some(renewed_at)) => granted_at = renewed_at,
+            Ok(None) | Err(_) => return,
+        }
     }
 }
 
-/// Returns the new deadline, or none if the broker says that the lease has ended.
-async fn renew_soon(client: &Client, id: &str, terms: LeaseTerms) -> Option<Instant> {
-    sleep(RENEW_EVERY.min(terms.safe_length() / 3)).await;
+/// Returns from when the renewal counts, or none if the broker says that the lease has ended.
+async fn renew(client: &Client, id: &str, terms: LeaseTerms) -> Option<Instant> {
     loop {
         let asked_at = Instant::now();
         match client.extend(id, terms.seconds).await {
-            Ok(is_held) => return is_held.then_some(asked_at + terms.safe_length()),
+            Ok(is_held) => return is_held.then_some(asked_at),
             Err(_) => sleep(RETRY_EVERY).await,
         }
     }

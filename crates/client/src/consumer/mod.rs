@@ -23,7 +23,8 @@ pub use summary::Summary;
 
 use self::handler::Handler;
 use self::member::Member;
-use crate::{Client, Result};
+use crate::client::Client;
+use crate::error::Result;
 
 /// Reads a queue as a member of a group.
 #[derive(Clone, Debug)]

@@ -24,7 +24,8 @@ pub(crate) fn sparkline(values: &[f64], scale: f64) -> String {
 
 /// Values over `span` seconds.
 pub(crate) fn columns(title: &str, values: &[f64], span: f64) -> String {
-    let (values, top) = (peaks(values, COLUMNS), highest(values, 0.0));
+    let top = highest(values, 0.0);
+    let values = peaks(values, COLUMNS);
     let width = (COLUMNS / values.len().max(1)).min(6);
     let rows = (0..ROWS).rev().map(|row| {
         let eighths = |value: &f64| ((8 * ROWS) as f64 * value / top).round() as usize;

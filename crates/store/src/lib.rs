@@ -18,7 +18,7 @@ mod upkeep;
 pub use alerts::{Alert, Alerts, StateChange};
 pub use database::{PoolStatus, check_url};
 pub use listings::{
-    CursorCount, CursorListing, Listings, MessageSearch, MessageStatus, Page, PartitionListing, QueueSize,
+    CursorCount, CursorListing, Listings, MessageKey, MessageSearch, MessageStatus, Page, PartitionListing, QueueSize,
 };
 pub use peers::Peers;
 pub use store::Store;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
 
-use crate::database::{Class, Database, Param, column, sql_time};
+use crate::database::{Class, Database, Param, column, index_of, sql_time};
 use crate::storage::{dead_letters, positions};
 
 pub struct Listings<'a>(pub(crate) &'a Database);
@@ -20,6 +20,14 @@ pub struct Listings<'a>(pub(crate) &'a Database);
 pub struct Page<'a> {
     pub after: &'a str,
     pub limit: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MessageKey {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    /// Dead letters are indexed by this.
+    pub id: IdHash,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -150,14 +158,19 @@ impl Listings<'_> {
         Ok(rows.first().map(|row| Offset(row.get(0))))
     }
 
-    /// The partition and offset of each dead letter that has one of these partitions and ids.
-    pub async fn dead_among(&self, messages: &[(PartitionId, IdHash)]) -> StorageResult<Vec<(PartitionId, Offset)>> {
-        let partitions = column(messages, |(partition, _)| partition.0);
-        let ids = column(messages, |(_, id)| &id.0[..]);
-        let sql = r#"select letter.partition, letter."offset"
-            from unnest($1, $2) wanted(partition, hash) join freshq.dead_letters letter using (partition, hash)"#;
-        let rows = self.0.query(Class::Listings, sql, &[&partitions, &ids]).await?;
-        Ok(rows.iter().map(|row| (PartitionId(row.get("partition")), Offset(row.get("offset")))).collect())
+    /// For each message, whether it has a dead letter.
+    pub async fn are_dead(&self, messages: &[MessageKey]) -> StorageResult<Vec<bool>> {
+        let partitions = column(messages, |message| message.partition.0);
+        let offsets = column(messages, |message| message.offset.0);
+        let ids = column(messages, |message| &message.id.0[..]);
+        let sql = r#"select wanted.ordinal
+            from unnest($1, $2, $3) with ordinality wanted(partition, "offset", hash, ordinal)
+            join freshq.dead_letters letter using (partition, hash, "offset")"#;
+        let mut are_dead = vec![false; messages.len()];
+        for row in self.0.query(Class::Listings, sql, &[&partitions, &offsets, &ids]).await? {
+            are_dead[index_of(row.get("ordinal"))] = true;
+        }
+        Ok(are_dead)
     }
 
     /// Newest first.

@@ -9,7 +9,7 @@
 use std::cell::RefCell;
 use std::io::Read;
 
-use freshq_engine::model::{Frame, Frames, LARGEST_SEGMENT};
+use freshq_engine::model::{Frame, Frames, IdHash, LARGEST_SEGMENT};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -132,6 +132,15 @@ fn first_frame_len(bytes: &[u8]) -> Option<usize> {
     let mut rest = bytes;
     Frame::split_off(&mut rest)?;
     Some(bytes.len() - rest.len())
+}
+
+/// The frames' ids, as the column `hashes` beside them holds them.
+pub(crate) fn id_bytes(frames: &Frames) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(frames.len() * size_of::<IdHash>());
+    for id in frames.ids() {
+        bytes.extend_from_slice(&id.0);
+    }
+    bytes
 }
 
 #[cfg(test)]

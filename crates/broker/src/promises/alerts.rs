@@ -13,6 +13,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often to look for an alert that is due again, or that another broker left behind.
 const POLL: Duration = Duration::from_secs(1);
 const GIVE_UP_SECONDS: f64 = 24.0 * 3600.0;
+const SHORTEST_RETRY_SECONDS: f64 = 0.5;
+const LONGEST_RETRY_SECONDS: f64 = 60.0;
 
 pub(crate) struct Webhook<'a> {
     promises: &'a Promises,
@@ -41,8 +43,7 @@ impl<'a> Webhook<'a> {
             // A webhook's URL is often its secret.
             self.promises.engine.stats().complain("the alert webhook failed", &error.without_url());
             if alert.age_seconds < GIVE_UP_SECONDS {
-                let delay = Duration::from_secs_f64((alert.age_seconds / 4.0).clamp(0.5, 60.0));
-                alerts.postpone(&alert, delay).await?;
+                alerts.postpone(&alert, retry_delay(&alert)).await?;
                 return Ok(false);
             }
         }
@@ -55,4 +56,9 @@ impl<'a> Webhook<'a> {
         let request = request.header("freshq-alert-id", alert.id).body(alert.body.clone());
         request.send().await?.error_for_status().map(drop)
     }
+}
+
+/// A quarter of the alert's age, which backs off without a count of tries having to be stored.
+fn retry_delay(alert: &Alert) -> Duration {
+    Duration::from_secs_f64((alert.age_seconds / 4.0).clamp(SHORTEST_RETRY_SECONDS, LONGEST_RETRY_SECONDS))
 }

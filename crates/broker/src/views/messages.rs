@@ -8,7 +8,7 @@ use freshq_engine::model::{
 use freshq_engine::storage::{ReadEnd, StorageError};
 use freshq_engine::{Purpose, Session, Storage};
 use freshq_protocol::{Pagination, QUEUE_MODE, Time, limits};
-use freshq_store::{MessageSearch, MessageStatus};
+use freshq_store::{MessageKey, MessageSearch, MessageStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -265,11 +265,16 @@ async fn places_of(
 }
 
 async fn mark_dead(services: &Services, messages: &mut [StoredMessage]) -> Result<()> {
-    let id_of = |message: &StoredMessage| (message.partition.id, IdHash::of(message.transaction_id.as_bytes()));
-    let dead =
-        IdSet::from_iter(services.store.listings().dead_among(&Vec::from_iter(messages.iter().map(id_of))).await?);
-    for message in messages.iter_mut().filter(|message| dead.contains(&(message.partition.id, message.offset))) {
-        message.status = Status::DeadLetter;
+    let key_of = |message: &StoredMessage| MessageKey {
+        partition: message.partition.id,
+        offset: message.offset,
+        id: IdHash::of(message.transaction_id.as_bytes()),
+    };
+    let are_dead = services.store.listings().are_dead(&Vec::from_iter(messages.iter().map(key_of))).await?;
+    for (message, is_dead) in messages.iter_mut().zip(are_dead) {
+        if is_dead {
+            message.status = Status::DeadLetter;
+        }
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ mod statement;
 mod url;
 
 pub(crate) use error::classify;
-pub(crate) use params::{Param, column, index_of, sql_time, time};
+pub(crate) use params::{Param, array, column, index_of, sql_time, time};
 pub(crate) use pool::Class;
 pub(crate) use statement::Database;
 pub use statement::PoolStatus;

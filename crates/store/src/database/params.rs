@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use freshq_protocol::Time;
 use serde_json::Value;
 use tokio_postgres::Row;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
 use uuid::Uuid;
 
 /// A statement's parameter. It knows its SQL type, which spares the round trip of asking the server.
@@ -74,4 +74,9 @@ pub(crate) fn sql_time(time: Time) -> SystemTime {
 
 pub(crate) fn time(row: &Row, column: &str) -> Time {
     row.get::<_, SystemTime>(column).into()
+}
+
+/// An aggregate over no rows is null, and not an empty array.
+pub(crate) fn array<T: FromSqlOwned>(row: &Row, column: &str) -> Vec<T> {
+    row.get::<_, Option<Vec<T>>>(column).unwrap_or_default()
 }

@@ -4,16 +4,15 @@ use std::time::SystemTime;
 
 use freshq_engine::in_proportion_to;
 use freshq_engine::model::{
-    Append, Appended, Atomicity, Commit, Condition, CursorKey, CursorUpdate, Epoch, Frames, GroupId, IdHash,
-    NewDeadLetter, Offset, PartitionId, Version, WriterId, Written,
+    Append, Appended, Atomicity, Commit, Condition, CursorKey, CursorUpdate, Epoch, GroupId, NewDeadLetter, Offset,
+    PartitionId, Version, WriterId, Written,
 };
 use freshq_engine::storage::{LockedRows, OpenHead, StorageError, StorageResult, WantedHead};
 use tokio_postgres::Row;
-use tokio_postgres::types::FromSqlOwned;
 
 use super::cursor_row::{HoldColumns, trouble_column};
-use crate::database::{Class, Database, Param, column, index_of, sql_time};
-use crate::segment_format::encode;
+use crate::database::{Class, Database, Param, array, column, index_of, sql_time};
+use crate::segment_format::{encode, id_bytes};
 
 const WRITE_PARTS: &str =
     "select * from freshq.write_parts($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18)";
@@ -155,15 +154,6 @@ fn dead_letter_columns(letters: &[NewDeadLetter]) -> Params {
     ]
 }
 
-/// The column `hashes`.
-pub(super) fn id_bytes(frames: &Frames) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(frames.len() * size_of::<IdHash>());
-    for id in frames.ids() {
-        bytes.extend_from_slice(&id.0);
-    }
-    bytes
-}
-
 fn read_appended(row: &Row, appends: &InLockOrder<'_, Append>) -> Vec<Option<Appended>> {
     let ends: Vec<i64> = array(row, "nexts");
     let versions: Vec<i64> = array(row, "versions");
@@ -183,9 +173,4 @@ fn read_updated(row: &Row, updates: &InLockOrder<'_, CursorUpdate>) -> Vec<bool>
         is_applied[updates.indexes[index_of(ordinal)]] = true;
     }
     is_applied
-}
-
-/// An aggregate over no rows is null, and not an empty array.
-pub(super) fn array<T: FromSqlOwned>(row: &Row, column: &str) -> Vec<T> {
-    row.get::<_, Option<Vec<T>>>(column).unwrap_or_default()
 }

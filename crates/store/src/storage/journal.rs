@@ -4,8 +4,7 @@ use freshq_engine::model::{CursorKey, Epoch, GroupId, PartitionId, QueueId, Stag
 use freshq_engine::storage::{Changes, Snapshot, StagedMessage, StorageResult};
 use tokio_postgres::Row;
 
-use super::commit::array;
-use crate::database::{Class, Database, time};
+use crate::database::{Class, Database, array, time};
 
 pub(crate) async fn changes(database: &Database, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
     let since = since.map(|snapshot| snapshot.0.as_str());

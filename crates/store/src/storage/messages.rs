@@ -8,9 +8,8 @@ use freshq_engine::storage::{IdRun, Priority, ReadEnd, ReadRequest, SpanRead, St
 use freshq_protocol::Time;
 use tokio_postgres::Row;
 
-use super::commit::id_bytes;
 use crate::database::{Class, Database, Param, column, index_of, sql_time, time};
-use crate::segment_format::{Cause, SIZE_PREFIX_BYTES, decode, decode_part, plain_size};
+use crate::segment_format::{Cause, SIZE_PREFIX_BYTES, decode, decode_part, id_bytes, plain_size};
 
 /// Of a segment that is too large to hold, one read gives about this much.
 const PART_BYTES: usize = 16 << 20;

@@ -14,7 +14,7 @@ use freshq_store::{Store, segment_format};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::Payloads;
+use super::storage::Payloads;
 
 const PARTITIONS: usize = 200;
 const LARGE_SEGMENTS: usize = 16;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub(crate) use costs::Costs;
-use model::Pace;
+use model::{Limit, Pace};
 pub(crate) use storage::Payloads;
 
 use crate::output::{amount, bytes, seconds};
@@ -60,14 +60,6 @@ pub(crate) struct Figure {
     pub(crate) label: &'static str,
     pub(crate) value: f64,
     pub(crate) shown: String,
-    pub(crate) arithmetic: String,
-}
-
-/// The rate at which something runs out.
-#[derive(Clone, Serialize)]
-pub(crate) struct Limit {
-    pub(crate) name: &'static str,
-    pub(crate) rate: f64,
     pub(crate) arithmetic: String,
 }
 

@@ -1,6 +1,9 @@
 //! How a load turns into commits, and the rate at which commits or processors run out.
 
-use super::{Costs, Limit, Payloads};
+use serde::Serialize;
+
+use super::costs::Costs;
+use super::storage::Payloads;
 use crate::output::{amount, seconds};
 use crate::sample::Shape;
 
@@ -18,6 +21,15 @@ const COMMIT_WORK_SECONDS: f64 = 0.7e-3;
 const UTILISATION: f64 = 0.82;
 /// Statements overlap, so a request waits for only this share of a commit's rows.
 const ROWS_WAITED_FOR: f64 = 0.6;
+
+/// The rate at which something runs out.
+#[derive(Clone, Serialize)]
+pub(crate) struct Limit {
+    pub(crate) name: &'static str,
+    pub(crate) rate: f64,
+    pub(crate) arithmetic: String,
+}
+
 /// A statement takes no more pushes past this.
 const STATEMENT_BYTES: f64 = 4e6;
 const WAL_BYTES_PER_COMMIT: f64 = 400.0;

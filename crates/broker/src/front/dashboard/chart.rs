@@ -1,5 +1,7 @@
 //! Line charts over time, as SVG.
 
+use std::fmt::Write;
+
 use freshq_protocol::Time;
 use maud::{Markup, html};
 
@@ -10,6 +12,8 @@ const LEFT: f64 = 42.0;
 const RIGHT: f64 = 330.0;
 const TOP: f64 = 8.0;
 const BOTTOM: f64 = 118.0;
+/// Samples that are this many steps apart, or more, have no line between them.
+const MOST_JOINED_STEPS: f64 = 3.0;
 
 pub(super) struct Line<'a> {
     pub(super) name: &'a str,
@@ -55,28 +59,34 @@ impl Timeline {
     }
 
     fn path(&self, line: &Line<'_>, y: impl Fn(f64) -> f64) -> String {
+        let mut path = String::new();
         let mut last = Time::EPOCH;
-        let points = self.samples.iter().filter_map(|sample| {
-            let (value, x) = ((line.value)(sample)?, RIGHT - (RIGHT - LEFT) * self.now.since(sample.at) / self.span);
-            let is_joined = sample.at.since(std::mem::replace(&mut last, sample.at)) < 3.0 * self.step;
-            Some(format!("{}{x:.1} {:.1}h0", if is_joined { 'L' } else { 'M' }, y(value)))
-        });
-        points.collect()
+        for sample in &self.samples {
+            let Some(value) = (line.value)(sample) else { continue };
+            let x = RIGHT - (RIGHT - LEFT) * self.now.since(sample.at) / self.span;
+            let is_joined = sample.at.since(last) < MOST_JOINED_STEPS * self.step;
+            let command = if is_joined { 'L' } else { 'M' };
+            // A stroke of no length makes a lone sample show as a dot.
+            let _ = write!(path, "{command}{x:.1} {:.1}h0", y(value));
+            last = sample.at;
+        }
+        path
     }
 }
 
 /// The next number that halves into a round one.
 fn round_up(value: f64) -> f64 {
     let magnitude = 10f64.powf(value.max(1.0).log10().floor());
-    [1.0, 2.0, 4.0, 6.0, 8.0]
-        .map(|step| step * magnitude)
-        .into_iter()
-        .find(|top| *top >= value)
-        .unwrap_or(10.0 * magnitude)
+    let step = [1.0, 2.0, 4.0, 6.0, 8.0].into_iter().find(|step| step * magnitude >= value);
+    step.unwrap_or(10.0) * magnitude
 }
 
 fn short(value: f64) -> String {
-    let (scale, suffix) =
-        [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(scale, _)| value >= *scale).unwrap_or((1.0, ""));
-    format!("{}{suffix}", (value / scale * 10.0).round() / 10.0)
+    let (amount, suffix) = match value {
+        1e9.. => (value / 1e9, "G"),
+        1e6.. => (value / 1e6, "M"),
+        1e3.. => (value / 1e3, "k"),
+        _ => (value, ""),
+    };
+    format!("{}{suffix}", (amount * 10.0).round() / 10.0)
 }

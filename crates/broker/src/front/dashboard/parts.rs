@@ -32,7 +32,12 @@ pub(super) fn api(segments: &[&str]) -> String {
 
 /// Told by a sign and a word as well as by colour.
 pub(super) fn badge(state: State) -> Markup {
-    let (sign, word) = [("✓", "kept"), ("▲", "at risk"), ("✕", "broken"), ("■", "stalled")][state as usize];
+    let (sign, word) = match state {
+        State::Kept => ("✓", "kept"),
+        State::AtRisk => ("▲", "at risk"),
+        State::Broken => ("✕", "broken"),
+        State::Stalled => ("■", "stalled"),
+    };
     html! { span class={ "badge " (state) } { span aria-hidden="true" { (sign) " " } (word) } }
 }
 

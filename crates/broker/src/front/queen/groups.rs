@@ -17,6 +17,8 @@ use crate::views::groups::{self, Standing};
 
 /// The protocol calls a group `Lagging` past this many seconds.
 const LAGGING_SECONDS: f64 = 300.0;
+const DEFAULT_MIN_LAG_SECONDS: u64 = 3600;
+const SECONDS_PER_HOUR: f64 = 3600.0;
 /// A group's listing has a page for each of its queues. The pages get shorter if they would together pass this.
 const MOST_LISTED_CURSORS: usize = 50_000;
 
@@ -113,31 +115,38 @@ fn describe_cursor(row: &CursorListing, now: Time) -> Value {
     })
 }
 
+struct LaggingCursor<'a> {
+    standing: &'a Standing,
+    partition: PartitionBacklog,
+}
+
 /// The cursors whose oldest message has waited too long, worst first.
 pub(super) async fn lagging(call: Call) -> Result<Reply> {
-    let seconds = call.query::<LaggingQuery>()?.min_lag_seconds.unwrap_or(3600);
+    let seconds = call.query::<LaggingQuery>()?.min_lag_seconds.unwrap_or(DEFAULT_MIN_LAG_SECONDS);
     let standings = groups::of_tenant(&call.services, call.tenant()).await?;
     let now = call.services.engine.last_session().now();
     let is_lagging = |partition: &PartitionBacklog| now.since(partition.oldest) as u64 > seconds;
-    let mut worst: Vec<(&Standing, PartitionBacklog)> = Vec::new();
+    let mut worst = Vec::new();
     for standing in &standings {
         standing.group.oldest_first(|partitions| {
-            worst.extend(partitions.take_while(is_lagging).take(limits::BATCH).map(|partition| (standing, partition)));
+            for partition in partitions.take_while(is_lagging).take(limits::BATCH) {
+                worst.push(LaggingCursor { standing, partition });
+            }
         });
         if worst.len() > 2 * limits::BATCH {
             keep_worst(&mut worst);
         }
     }
     keep_worst(&mut worst);
-    ok(Vec::from_iter(worst.iter().map(|(standing, partition)| describe_lag(standing, partition, now))))
+    ok(Vec::from_iter(worst.iter().map(|cursor| describe_lag(cursor, now))))
 }
 
-fn keep_worst(lagging: &mut Vec<(&Standing, PartitionBacklog)>) {
-    lagging.sort_by_key(|(_, partition)| partition.oldest);
+fn keep_worst(lagging: &mut Vec<LaggingCursor<'_>>) {
+    lagging.sort_by_key(|cursor| cursor.partition.oldest);
     lagging.truncate(limits::BATCH);
 }
 
-fn describe_lag(standing: &Standing, partition: &PartitionBacklog, now: Time) -> Value {
+fn describe_lag(LaggingCursor { standing, partition }: &LaggingCursor<'_>, now: Time) -> Value {
     let lease = partition.cursor.live_lease(now).map(|id| ids::lease(Lease { id, group: standing.record.id }));
     let seconds = now.since(partition.oldest);
     json!({
@@ -148,7 +157,7 @@ fn describe_lag(standing: &Standing, partition: &PartitionBacklog, now: Time) ->
         "worker_id": lease,
         "offset_lag": partition.depth,
         "time_lag_seconds": seconds as u64,
-        "lag_hours": seconds / 3600.0,
+        "lag_hours": seconds / SECONDS_PER_HOUR,
         "oldest_unconsumed_at": partition.oldest,
         "last_consumed_at": null,
     })

@@ -45,6 +45,7 @@ struct Operation<'a> {
     #[serde(borrow)]
     #[schemars(with = "Option<Vec<Item>>")]
     items: Option<&'a RawValue>,
+    // These repeat the fields of `Item`, because `serde(flatten)` cannot hand a `RawValue` on.
     queue: Option<Text<'a>>,
     partition: Option<Text<'a>>,
     transaction_id: Option<Text<'a>>,

@@ -83,7 +83,8 @@ pub(crate) fn svg(panels: &[Panel<'_>], span: f64) -> String {
         }
         parts.push("</g>".to_owned());
     }
-    let (height, font) = (200 * panels.len(), r#"font-family="sans-serif" font-size="13""#);
+    let height = 200 * panels.len();
+    let font = r#"font-family="sans-serif" font-size="13""#;
     let head = format!(r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 {height}" {font}>"#);
     format!("{head}\n<rect width=\"800\" height=\"{height}\" fill=\"white\"/>\n{}\n</svg>\n", parts.join("\n"))
 }

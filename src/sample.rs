@@ -45,7 +45,8 @@ fn at_most<const LIMIT: u64>(text: &str) -> Result<u64, String> {
 
 /// Never empty.
 pub(crate) fn read(path: &Path) -> Result<Vec<Box<RawValue>>> {
-    let (mut payloads, mut bytes) = (Vec::new(), 0);
+    let mut payloads = Vec::new();
+    let mut bytes = 0;
     for line in input::lines(input::decoded(input::open(path)?)) {
         let (number, text) = line.with_context(|| path.display().to_string())?;
         bytes += text.len();

@@ -3,7 +3,8 @@ use tokio_util::sync::CancellationToken;
 
 /// A token that SIGINT or SIGTERM cancels. A second one ends the process at once.
 pub(crate) fn stop_token() -> std::io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let stop = CancellationToken::new();
     let token = stop.clone();
     tokio::spawn(async move {

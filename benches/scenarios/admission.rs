@@ -15,9 +15,12 @@ const BATCH: u64 = 1000;
 
 /// Makes so many calls a second, whatever becomes of them, and gives each one's status and time.
 async fn open_loop(api: &Api, body: impl Fn(u64) -> Arc<str>, per_second: f64, seconds: f64) -> Vec<(u16, Duration)> {
-    let (mut ticks, mut calls) = (interval(Duration::from_secs_f64(1.0 / per_second)), JoinSet::new());
+    let mut ticks = interval(Duration::from_secs_f64(1.0 / per_second));
+    let mut calls = JoinSet::new();
     for call in 0..(per_second * seconds) as u64 {
-        let (intended, api, body) = (ticks.tick().await, api.clone(), body(call));
+        let intended = ticks.tick().await;
+        let api = api.clone();
+        let body = body(call);
         calls.spawn(async move {
             (api.try_call("POST", "push", body).await.map_or(0, |reply| reply.status), intended.elapsed())
         });
@@ -38,7 +41,8 @@ async fn overload_with(partition: fn(u64, u64) -> u64) {
     let item = |push, message| json!({"queue": "q", "partition": partition(push, message).to_string(), "payload": 0});
     let body = |push| json!({"items": Vec::from_iter((0..BATCH).map(|message| item(push, message)))});
     let bodies: Vec<Arc<str>> = (0..50).map(|push| body(push).to_string().into()).collect();
-    let (body, accepted) = (|call: u64| bodies[call as usize % bodies.len()].clone(), AtomicU64::new(0));
+    let body = |call: u64| bodies[call as usize % bodies.len()].clone();
+    let accepted = AtomicU64::new(0);
 
     for _ in 0..10 {
         broker.call("POST", "push", body(accepted.fetch_add(1, Relaxed))).await.ok();
@@ -55,8 +59,8 @@ async fn overload_with(partition: fn(u64, u64) -> u64) {
     for _ in 0..2 {
         let started = Instant::now();
         let calls = open_loop(&broker, body, 10.0 * peak, 8.0).await;
-        let (count, seconds) =
-            (|status| calls.iter().filter(|call| call.0 == status).count(), started.elapsed().as_secs_f64());
+        let count = |status| calls.iter().filter(|call| call.0 == status).count();
+        let seconds = started.elapsed().as_secs_f64();
         accepted.fetch_add(count(201) as u64, Relaxed);
         println!(
             "offered {:.1}×: goodput {:.0}% of the peak, {} refused, {} other, p50 {:.0?}, peak memory {:.0} MB",
@@ -68,7 +72,8 @@ async fn overload_with(partition: fn(u64, u64) -> u64) {
             megabytes(&broker, "VmHWM")
         );
     }
-    let (mut delivered, path) = (0, "pop/queue/q?batch=10000&partitions=0&autoAck=true");
+    let mut delivered = 0;
+    let path = "pop/queue/q?batch=10000&partitions=0&autoAck=true";
     while let count @ 1.. = broker.call("GET", path, "").await.text.matches(r#""attempt""#).count() {
         delivered += count as u64;
     }
@@ -87,7 +92,8 @@ pub(crate) async fn tenants() {
             open_loop(api, |_| body.clone(), if tenant == 0 { offence } else { 80.0 }, 5.0).await
         }))
         .await;
-        let (offender, others) = (calls.remove(0), calls.concat());
+        let offender = calls.remove(0);
+        let others = calls.concat();
         let refused = |calls: &[(u16, Duration)]| calls.iter().filter(|call| call.0 != 201).count();
         let p99 = percentile(others.iter().map(|call| call.1).collect(), 0.99);
         println!(
@@ -109,7 +115,8 @@ pub(crate) async fn parked() {
     rustix::process::setrlimit(rustix::process::Resource::Nofile, files).unwrap();
     let (_postgres, broker) = start().await;
     broker.messages("pop/queue/q").await;
-    let (before, mut sockets) = (megabytes(&broker, "VmRSS"), Vec::new());
+    let before = megabytes(&broker, "VmRSS");
+    let mut sockets = Vec::new();
     for _ in 0..10_000 {
         let mut socket = tokio::net::TcpStream::connect(&broker.url["http://".len()..]).await.unwrap();
         socket

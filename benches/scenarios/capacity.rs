@@ -57,7 +57,8 @@ pub(crate) async fn partitions() {
         }
         postgres.sql("vacuum analyze").await;
         postgres.sql("checkpoint").await;
-        let (in_use, started) = (megabytes(&broker, "VmRSS"), Instant::now());
+        let in_use = megabytes(&broker, "VmRSS");
+        let started = Instant::now();
         broker.restart(Signal::KILL).await;
         let ready = started.elapsed();
         broker.get("lag").await;
@@ -115,13 +116,12 @@ pub(crate) async fn planner() {
             let disk_figure =
                 plan["figures"].as_array().unwrap().iter().find(|one| one["key"] == "diskBytesPerMessage").unwrap();
             let compare = |planned: &Value, measured: &Value| {
-                let (planned, measured) = (planned.as_f64().unwrap(), measured.as_f64().unwrap());
+                let planned = planned.as_f64().unwrap();
+                let measured = measured.as_f64().unwrap();
                 format!("{planned:.0} planned, {measured:.0} measured ({:+.0}%)", 100.0 * (planned / measured - 1.0))
             };
-            let (ceiling, bytes) = (
-                compare(&plan["ceiling"], &measured["rate"]),
-                compare(&disk_figure["value"], &measured["diskBytesPerMessage"]),
-            );
+            let ceiling = compare(&plan["ceiling"], &measured["rate"]);
+            let bytes = compare(&disk_figure["value"], &measured["diskBytesPerMessage"]);
             println!("{load}, {disk} commit, {sample}: ceiling {ceiling}; bytes {bytes}");
         }
     }

@@ -19,7 +19,8 @@ fn consumers(
 ) -> (JoinSet<()>, UnboundedReceiver<Instant>) {
     let (calls, called) = unbounded_channel();
     let tasks = groups.into_iter().map(|group| {
-        let (consumer, calls) = (client.consumer(queue, &group).from_start().settings(settings), calls.clone());
+        let consumer = client.consumer(queue, &group).from_start().settings(settings);
+        let calls = calls.clone();
         async move { _ = consumer.run(move |_| ready(_ = calls.send(Instant::now())), pending::<()>()).await }
     });
     (tasks.collect(), called)

@@ -61,8 +61,10 @@ pub(crate) async fn run() {
     for (tally, (name, _, policy)) in tallies.await.into_iter().zip(&runs) {
         let Tally { offered, refused, completed, late, worker_seconds, states } = tally;
         let cost = worker_seconds / (completed * HANDLER.as_secs_f64());
-        let (late, refused, busy, policy) =
-            (100.0 * late / completed, 100.0 * refused / offered, 100.0 / cost, format!("{policy:?}"));
+        let late = 100.0 * late / completed;
+        let refused = 100.0 * refused / offered;
+        let busy = 100.0 / cost;
+        let policy = format!("{policy:?}");
         println!(
             "{name:<17}{policy:<15}{late:>6.2}% late {refused:>5.1}% refused {cost:>5.2}× the work {busy:>3.0}% busy {states:?}"
         );
@@ -78,12 +80,15 @@ async fn play(client: Client, queue: String, trace: Trace, policy: Policy) -> Ta
         backpressure: Some(policy == Policy::Backpressure),
     };
     client.set_promise(&queue, "g", promise).await.unwrap();
-    let (tally, origin, mut random) = (Arc::<Mutex<Tally>>::default(), Instant::now(), fastrand::Rng::with_seed(1));
+    let tally = Arc::<Mutex<Tally>>::default();
+    let origin = Instant::now();
+    let mut random = fastrand::Rng::with_seed(1);
     let hire = |startup| worker(&client, &queue, startup, origin, tally.clone());
-    let (first, peak) =
-        ((trace(0.0) as u32).min(MAX_WORKERS), (0..1000).map(|x| trace(f64::from(x) / 1e3)).fold(0.0, f64::max));
+    let first = (trace(0.0) as u32).min(MAX_WORKERS);
+    let peak = (0..1000).map(|x| trace(f64::from(x) / 1e3)).fold(0.0, f64::max);
     let mut workers: Vec<_> = (0..first).map(|_| hire(Duration::ZERO)).collect();
-    let (mut ticks, mut recent_depths) = (interval(Duration::from_secs_f64(TICK)), Vec::new());
+    let mut ticks = interval(Duration::from_secs_f64(TICK));
+    let mut recent_depths = Vec::new();
     for tick in 0.. {
         ticks.tick().await;
         let progress = f64::from(tick) * TICK / SECONDS;
@@ -128,7 +133,9 @@ async fn play(client: Client, queue: String, trace: Trace, policy: Policy) -> Ta
 
 /// A process with one worker. It is paid for from now until it has drained.
 fn worker(client: &Client, queue: &str, startup: Duration, origin: Instant, tally: Arc<Mutex<Tally>>) -> DropGuard {
-    let (stop, hired, shared) = (CancellationToken::new(), Instant::now(), tally.clone());
+    let stop = CancellationToken::new();
+    let hired = Instant::now();
+    let shared = tally.clone();
     let handler = move |message: Message| {
         let tally = shared.clone();
         async move {
@@ -141,7 +148,8 @@ fn worker(client: &Client, queue: &str, startup: Duration, origin: Instant, tall
     };
     // Four queued messages would take half the promise.
     let settings = Settings { batch_limit: Some(1), ..Settings::default() };
-    let (consumer, guard) = (client.consumer(queue, "g").from_start().settings(settings), stop.clone().drop_guard());
+    let consumer = client.consumer(queue, "g").from_start().settings(settings);
+    let guard = stop.clone().drop_guard();
     tokio::spawn(async move {
         if stop.run_until_cancelled(sleep(startup)).await.is_some() {
             consumer.run(handler, stop.cancelled()).await.unwrap();

@@ -34,13 +34,15 @@ async fn main() -> Result<()> {
 async fn run(database_url: &str) -> Result<()> {
     let mut config = Config::default();
     config.database_url = Some(database_url.to_owned());
-    let (broker, listener) = (Broker::connect(config).await?, TcpListener::bind("127.0.0.1:0").await?);
+    let broker = Broker::connect(config).await?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     let broker_url = format!("http://{}", listener.local_addr()?);
     tokio::spawn(broker.serve(listener, pending()));
     println!("The dashboard is at {broker_url}\n");
 
-    let (client, pool, listener) =
-        (Client::new(&broker_url)?, feed::pool(database_url)?, TcpListener::bind("127.0.0.1:0").await?);
+    let client = Client::new(&broker_url)?;
+    let pool = feed::pool(database_url)?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     feed::create_tables(&pool).await?;
     let site = Site {
         url: format!("http://{}", listener.local_addr()?),
@@ -57,7 +59,8 @@ async fn run(database_url: &str) -> Result<()> {
         ..PromiseRequest::default()
     };
     client.set_promise("timelines", "fanout", promise).await?;
-    let (doomed, _survivor) = (worker(&client, database_url)?, worker(&client, database_url)?);
+    let doomed = worker(&client, database_url)?;
+    let _survivor = worker(&client, database_url)?;
     let display = tokio::spawn(show(client.clone()));
 
     let (few, many) = site.compare_authors().await?;
@@ -83,7 +86,8 @@ async fn run(database_url: &str) -> Result<()> {
 
 /// Stands for a process of its own: it has its own connections, and aborting it tells the broker nothing.
 fn worker(client: &Client, database_url: &str) -> Result<JoinHandle<impl Sized + use<>>> {
-    let (consumer, pool) = (client.consumer("timelines", "fanout").from_start().autoscale(), feed::pool(database_url)?);
+    let consumer = client.consumer("timelines", "fanout").from_start().autoscale();
+    let pool = feed::pool(database_url)?;
     Ok(tokio::spawn(consumer.run(move |message| feed::fan_out(pool.clone(), message), pending::<()>())))
 }
 
@@ -119,7 +123,8 @@ impl Site {
 
     async fn play(&self, name: &str, per_second: u32, seconds: u32) -> Result<()> {
         println!("-- {name}: {per_second} posts a second");
-        let (mut ticks, mut posts) = (interval(Duration::from_secs(1) / per_second), JoinSet::new());
+        let mut ticks = interval(Duration::from_secs(1) / per_second);
+        let mut posts = JoinSet::new();
         for _ in 0..per_second * seconds {
             ticks.tick().await;
             posts.spawn(self.clone().post(fastrand::i32(1..=AUTHORS)));
@@ -132,10 +137,13 @@ async fn show(client: Client) -> Result<()> {
     loop {
         sleep(Duration::from_secs(1)).await;
         let status = client.promise("timelines", "fanout").await?;
-        let (figures, verdict) = (status.figures, status.verdict.unwrap_or_default());
+        let figures = status.figures;
+        let verdict = status.verdict.unwrap_or_default();
         let bar = "█".repeat(figures.workers as usize);
-        let (depth, oldest, workers, desired) =
-            (figures.depth, figures.oldest_seconds, figures.workers, verdict.desired_workers);
+        let depth = figures.depth;
+        let oldest = figures.oldest_seconds;
+        let workers = figures.workers;
+        let desired = verdict.desired_workers;
         println!(
             "   depth {depth:>5}   lag {oldest:>4.1} s   {:<8} workers {workers:>2} of {desired:>2} {bar}",
             verdict.state

@@ -59,15 +59,16 @@ impl Dlq {
         let is_replay = matches!(self, Self::Replay(_));
         match self {
             Self::List { queue, group: consumer_group, partition, limit, offset, common } => {
-                let (limit, offset) = (Some(limit), Some(offset));
+                let limit = Some(limit);
+                let offset = Some(offset);
                 let query =
                     DeadLetterQuery { queue, consumer_group, partition, limit, offset, ..DeadLetterQuery::default() };
                 common.output.show(&common.connection.client()?.dead_letters(&query).await?, render)
             }
             Self::Replay(selection) | Self::Delete(selection) => {
                 let Selection { queue, id, group: consumer_group, partition, common, .. } = selection;
-                let (client, selection) =
-                    (common.connection.client()?, DeadLetterSelection { queue, consumer_group, partition, id });
+                let client = common.connection.client()?;
+                let selection = DeadLetterSelection { queue, consumer_group, partition, id };
                 let (verb, count) = match is_replay {
                     true => ("Replayed", client.replay_dead_letters(&selection).await?),
                     false => ("Deleted", client.delete_dead_letters(&selection).await?),

@@ -23,7 +23,8 @@ fn render(Capacity { database, brokers, recent, findings, .. }: &Capacity) -> St
     let findings = findings
         .reduce(|all, next| format!("{all}\n{next}"))
         .unwrap_or("Nothing limits this system just now.".to_owned());
-    let (version, size) = (&database.version, bytes(database.schema_bytes as f64));
+    let version = &database.version;
+    let size = bytes(database.schema_bytes as f64);
     format!(
         "PostgreSQL {version}, {size} on disk. Brokers: {brokers}.\nLast ten seconds: {}.\n\n{findings}",
         four_numbers(recent)

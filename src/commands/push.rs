@@ -65,7 +65,9 @@ impl Push {
         let labels = self.labels.clone();
         std::thread::spawn(move || labels.messages(source).try_for_each(|message| line.blocking_send(message)).is_ok());
 
-        let (mut tally, mut receipts, mut bad_line) = (Tally::default(), VecDeque::<(usize, Receipt)>::new(), None);
+        let mut tally = Tally::default();
+        let mut receipts = VecDeque::<(usize, Receipt)>::new();
+        let mut bad_line = None;
         let mut is_reading = true;
         while is_reading || !receipts.is_empty() {
             tokio::select! {

@@ -22,7 +22,8 @@ impl Queues {
 }
 
 fn row(queue: &QueueSummary) -> [String; 8] {
-    let (messages, growth) = (queue.messages, queue.growth_bytes_per_day);
+    let messages = queue.messages;
+    let growth = queue.growth_bytes_per_day;
     let held = queue.held_back_by.as_ref();
     [
         queue.name.clone(),

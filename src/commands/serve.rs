@@ -62,7 +62,8 @@ impl Serve {
     pub(crate) async fn run(self) -> Result<()> {
         self.logging.start();
         let mut config = self.into_config()?;
-        let (listener, stop) = (listen(config.listen)?, signals::stop_token()?);
+        let listener = listen(config.listen)?;
+        let stop = signals::stop_token()?;
         let mut private_database = None;
         let start = async {
             if config.database_url.is_none() {

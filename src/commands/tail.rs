@@ -34,7 +34,8 @@ pub(crate) struct Tail {
 
 impl Tail {
     pub(crate) async fn run(self) -> Result<()> {
-        let (client, stop) = (self.connection.client()?, signals::stop_token()?);
+        let client = self.connection.client()?;
+        let stop = signals::stop_token()?;
         let group = self.group.clone().unwrap_or_else(|| format!("tail-{:08x}", fastrand::u32(..)));
         let outcome = self.follow(&client, &group, &stop).await;
         if self.group.is_none()

@@ -129,7 +129,8 @@ impl Work {
             consumer = consumer.autoscale();
         }
 
-        let (stop, start_error) = (signals::stop_token()?, Arc::new(OnceLock::new()));
+        let stop = signals::stop_token()?;
+        let start_error = Arc::new(OnceLock::new());
         let shared = Arc::new((self.command, stop.clone(), start_error.clone()));
         let handler = move |message| {
             let shared = shared.clone();

@@ -84,7 +84,8 @@ async fn public_keys_come_from_a_file_or_from_jwks() {
         let jwks = serve(axum::Router::new().fallback(async move || axum::Json(keys))).await;
         for source in [format!("key_file = '{}'", public.path().display()), format!("jwks_url = '{jwks}'")] {
             let config = format!("[auth]\nalgorithm = '{algorithm:?}'\n{source}");
-            let (broker, config) = (Broker::start(&postgres.url(), &config).await, file(config));
+            let broker = Broker::start(&postgres.url(), &config).await;
+            let config = file(config);
             let signed = run(freshq(&["token", "--role", "admin", "--config"])
                 .arg(config.path())
                 .arg("--private-key")

@@ -83,8 +83,8 @@ fn a_bad_setting_stops_the_start_and_is_named() {
         ("database_url = 'mysql://app:hunter2@db'", "postgres://"),
         ("database_url = postgres://app:hunter2@db", "line 1"),
     ] {
-        let (file, address) =
-            (crate::support::file(config), if config.starts_with("listen") { "0.0.0.0:1" } else { "127.0.0.1:0" });
+        let file = crate::support::file(config);
+        let address = if config.starts_with("listen") { "0.0.0.0:1" } else { "127.0.0.1:0" };
         let complaint = refused(freshq(&["serve", "--listen", address, "--config"]).arg(file.path()));
         assert!(complaint.contains(named) && !complaint.contains("hunter2"), "{config}: {complaint}");
     }

@@ -21,7 +21,8 @@ async fn partitions_run_side_by_side_and_each_in_order_past_failures() {
     for partition in ["a", "b", "c"] {
         broker.push("q", partition, 0..30).await;
     }
-    let (done, all_three) = (Arc::new(Mutex::new(HashMap::<String, Vec<u32>>::new())), Arc::new(Barrier::new(3)));
+    let done = Arc::new(Mutex::new(HashMap::<String, Vec<u32>>::new()));
+    let all_three = Arc::new(Barrier::new(3));
     let shared = (done.clone(), all_three);
     let handler = move |message: Message| {
         let (done, all_three) = shared.clone();
@@ -102,7 +103,8 @@ async fn a_range_that_cannot_start_in_time_is_handed_back_without_a_retry() {
 async fn shutdown_finishes_what_runs_and_hands_back_the_rest() {
     let (_postgres, broker) = start().await;
     broker.push("q", "p", 0..4).await;
-    let (started, stopped) = (CancellationToken::new(), CancellationToken::new());
+    let started = CancellationToken::new();
+    let stopped = CancellationToken::new();
     let tokens = (started.clone(), stopped.clone());
     let handler = move |_| {
         tokens.0.cancel();
@@ -161,7 +163,8 @@ async fn a_lease_is_renewed_and_losing_it_cancels_the_handler() {
 #[tokio::test]
 async fn a_consumer_rides_out_a_restart_of_its_broker() {
     let (_postgres, mut broker) = start().await;
-    let (handled, consumer) = (Arc::new(Notify::new()), broker.client().consumer("q", "g").from_start());
+    let handled = Arc::new(Notify::new());
+    let consumer = broker.client().consumer("q", "g").from_start();
     let bell = handled.clone();
     let script = async {
         for signal in [Signal::KILL, Signal::TERM] {

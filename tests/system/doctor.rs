@@ -32,7 +32,8 @@ async fn a_healthy_system_has_no_finding() {
 #[tokio::test]
 async fn risky_settings_and_an_old_snapshot_are_found() {
     let postgres = Postgres::start("fsync = off\nsynchronous_commit = off\nmax_connections = 30");
-    let (broker, reader) = (Broker::start(&postgres.url(), "pool_size = 40").await, postgres.connect("postgres").await);
+    let broker = Broker::start(&postgres.url(), "pool_size = 40").await;
+    let reader = postgres.connect("postgres").await;
     reader.batch_execute("begin isolation level repeatable read; select 1").await.unwrap();
     for code in ["fsync_off", "synchronous_commit_off", "connections", "old_snapshot"] {
         finds(&broker, code).await;

@@ -12,7 +12,8 @@ mod orders;
 
 #[tokio::test]
 async fn the_functions_in_the_consumer_reference_run() {
-    let (page, example) = (include_str!("../../docs/consumers.md"), include_str!("../../examples/orders.rs"));
+    let page = include_str!("../../docs/consumers.md");
+    let example = include_str!("../../examples/orders.rs");
     for function in page.split("\nasync fn ").skip(1) {
         assert!(example.contains(function.split_once("\n}\n").unwrap().0), "{function}");
     }
@@ -24,7 +25,8 @@ async fn the_functions_in_the_consumer_reference_run() {
 
 #[tokio::test]
 async fn the_sample_config_works_as_it_is_and_with_every_default_spelt_out() {
-    let (postgres, sample) = (Postgres::start(""), include_str!("../../deploy/freshq.toml"));
+    let postgres = Postgres::start("");
+    let sample = include_str!("../../deploy/freshq.toml");
     for config in [sample.to_owned(), sample.replace("\n#: ", "\n")] {
         Broker::start(&postgres.url(), &config).await.push("q", "p", [1]).await;
     }

@@ -109,8 +109,8 @@ async fn a_transaction_whose_client_hung_up_still_frees_its_partition() {
 #[tokio::test]
 async fn brokers_that_start_together_migrate_once_even_if_one_dies_at_it() {
     let postgres = Postgres::start("");
-    let (obstacle, launch) =
-        (postgres.connect("app").await, || Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), ""));
+    let obstacle = postgres.connect("app").await;
+    let launch = || Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
     obstacle.batch_execute("begin; create schema freshq").await.unwrap();
     let blocked = async |count: &str| postgres.sql("select count(*) from pg_locks where not granted").await == count;
     let mut doomed = launch();

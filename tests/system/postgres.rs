@@ -18,7 +18,8 @@ async fn works(url: &str, queue: &str) {
 #[tokio::test]
 #[ignore = "needs pgbouncer"]
 async fn pgbouncer_in_transaction_mode_works_with_and_without_wake_ups() {
-    let (postgres, port) = (Postgres::start(""), free_port());
+    let postgres = Postgres::start("");
+    let port = free_port();
     let config = postgres.data().join("pgbouncer.ini");
     let database = format!("[databases]\napp = host=127.0.0.1 port={} user=app", postgres.port);
     let pooler =
@@ -33,7 +34,8 @@ async fn pgbouncer_in_transaction_mode_works_with_and_without_wake_ups() {
         ("off", "wakeup_url = 'off'".into()),
         ("unset", String::new()),
     ] {
-        let (first, second) = (Broker::start(&url, &config).await, Broker::start(&url, &config).await);
+        let first = Broker::start(&url, &config).await;
+        let second = Broker::start(&url, &config).await;
         let (popped, ()) = tokio::join!(first.pop(queue, "wait=true"), async {
             first.parked(1).await;
             futures_util::future::join_all((0..50).map(|n| second.push(queue, "p", [n]))).await;
@@ -46,7 +48,8 @@ async fn pgbouncer_in_transaction_mode_works_with_and_without_wake_ups() {
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn tls_is_checked_as_far_as_sslmode_says_and_scram_takes_any_password() {
-    let (postgres, password) = (Postgres::start(""), "p@ss:w/rd?%#& é");
+    let postgres = Postgres::start("");
+    let password = "p@ss:w/rd?%#& é";
     let openssl = |line: &str| run(Command::new("openssl").args(line.split(' ')).current_dir(postgres.data()));
     for authority in ["ours", "theirs"] {
         openssl(&format!(
@@ -96,7 +99,8 @@ async fn brokers_follow_a_promotion_and_forget_the_commits_that_it_lost() {
     let primary = Postgres::start("");
     let replica = primary.replica();
     let url = format!("postgres://app@127.0.0.1:{},127.0.0.1:{}/app", primary.port, replica.port);
-    let (mut first, mut second) = (Broker::start(&url, "").await, Broker::start(&url, "").await);
+    let mut first = Broker::start(&url, "").await;
+    let mut second = Broker::start(&url, "").await;
     first.pop("q", "").await;
     first.push_id("q", "kept").await;
     let lsn = primary.sql("select pg_current_wal_flush_lsn()").await;
@@ -124,7 +128,8 @@ async fn a_dump_taken_under_load_restores_whole() {
     broker.push("q", "p", [0, 1, 2]).await;
     broker.ack(&broker.pop("q", "batch=1").await, "dlq").await;
     broker.pop("q", "batch=1&autoAck=true").await;
-    let (restored, dump) = (Postgres::start(""), postgres.data().join("dump"));
+    let restored = Postgres::start("");
+    let dump = postgres.data().join("dump");
     let mut dumping =
         Process::start(postgres.client_program("pg_dump").args(["-Fc", "-n", "freshq", "-f"]).arg(&dump).arg("app"));
     let mut next = 3;

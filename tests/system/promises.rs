@@ -18,7 +18,8 @@ fn autoscaler(broker: &Broker, seconds: &str) -> Process {
 
 #[tokio::test]
 async fn each_change_is_alerted_once_whatever_the_brokers_and_the_receiver_do() {
-    let (alerts, refusals) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(2)));
+    let alerts = Arc::new(Mutex::new(Vec::new()));
+    let refusals = Arc::new(Mutex::new(2));
     let shared = (alerts.clone(), refusals);
     let receiver = serve(axum::Router::new().fallback(async move |axum::Json(alert): axum::Json<Value>| {
         let mut refusals = shared.1.lock();

@@ -9,7 +9,8 @@ const NO_CACHES: &str = "dedup_cache_mb = 0\nack_registry_mb = 0\nsegment_cache_
 #[tokio::test]
 async fn results_are_the_same_without_caches_and_across_brokers() {
     let postgres = Postgres::start("");
-    let (cached, bare) = (Broker::start(&postgres.url(), "").await, Broker::start(&postgres.url(), NO_CACHES).await);
+    let cached = Broker::start(&postgres.url(), "").await;
+    let bare = Broker::start(&postgres.url(), NO_CACHES).await;
     for (queue, a, b) in [("w", &cached, &cached), ("x", &bare, &bare), ("y", &cached, &bare), ("z", &bare, &cached)] {
         assert_eq!([a.push_id(queue, "1").await, b.push_id(queue, "2").await], ["queued", "queued"]);
         assert_eq!([b.push_id(queue, "1").await, a.push_id(queue, "2").await], ["duplicate", "duplicate"]);
@@ -159,7 +160,8 @@ async fn a_resent_ack_is_a_noop_and_one_without_a_lease_skips_nothing() {
 async fn a_transaction_is_fenced_by_its_lease() {
     let (_postgres, broker) = start().await;
     broker.push("in", "p", [1]).await;
-    let (old, new) = (broker.pop("in", "leaseSeconds=1").await, broker.pop("in", "wait=true").await);
+    let old = broker.pop("in", "leaseSeconds=1").await;
+    let new = broker.pop("in", "wait=true").await;
     let commit = async |message: &Value, leases: Value| {
         let ack = json!({"type": "ack", "transactionId": message["transactionId"], "partitionId": message["partitionId"], "consumerGroup": "g"});
         let operations = json!([{"type": "push", "queue": "out", "payload": null}, ack]);

@@ -9,7 +9,8 @@ use crate::support::{Broker, eventually, payloads, start};
 async fn a_message_is_delivered_if_and_only_if_its_transaction_commits() {
     let (postgres, broker) = start().await;
     postgres.sql("create role shop login; grant usage on schema freshq to shop").await;
-    let (late, other) = (postgres.connect("shop").await, postgres.connect("shop").await);
+    let late = postgres.connect("shop").await;
+    let other = postgres.connect("shop").await;
     late.batch_execute("begin; select freshq.push('q', '1', 'p'); select freshq.push('q', '2', 'p')").await.unwrap();
     other.batch_execute("begin; select freshq.push('q', '0', 'p'); rollback").await.unwrap();
     other.batch_execute("select freshq.push('q', '3', 'p', 'once'), freshq.push('q', '4', 'p', 'once')").await.unwrap();

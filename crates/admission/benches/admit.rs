@@ -38,7 +38,8 @@ fn limiters(criterion: &mut Criterion) {
 
     let locked = Mutex::new((f64::from(RATE), Duration::ZERO));
     measure(criterion, "mutex", || {
-        let (now, mut state) = (origin.elapsed(), locked.lock().unwrap());
+        let now = origin.elapsed();
+        let mut state = locked.lock().unwrap();
         let refill = now.saturating_sub(state.1).as_secs_f64() * f64::from(RATE);
         *state = ((state.0 + refill).min(RATE.into()) - 1.0, now);
         state.0 >= 0.0

@@ -21,7 +21,8 @@ impl Bucket {
     /// Takes `cost` tokens. A refusal writes nothing.
     #[inline]
     pub fn try_take(&self, cost: u64, now: Duration) -> Result<(), Refusal> {
-        let (max_tokens, interval) = (self.max_tokens.load(Relaxed), self.nanos_per_token.load(Relaxed));
+        let max_tokens = self.max_tokens.load(Relaxed);
+        let interval = self.nanos_per_token.load(Relaxed);
         if cost > max_tokens {
             return Err(Refusal::TooLarge { max_tokens });
         }

@@ -78,7 +78,9 @@ impl Controller {
         settings.check()?;
         let [admitted, rejected, spilled, expired, cancelled, waiting] = [0; 6].map(AtomicU64::new);
         let bucket = Bucket::new(settings.max_tokens, settings.refill_per_second);
-        let (ring, breaker, max_wait) = (Ring::new(settings.ring_capacity), Breaker::new(settings), settings.max_wait);
+        let ring = Ring::new(settings.ring_capacity);
+        let breaker = Breaker::new(settings);
+        let max_wait = settings.max_wait;
         Ok(Self { bucket, ring, breaker, max_wait, admitted, rejected, spilled, expired, cancelled, waiting })
     }
 

@@ -41,7 +41,8 @@ impl Admission {
     }
 
     async fn wait<'a>(&self, ticket: Ticket<'a>) -> Result<Permit<'a>, Refusal> {
-        let (mut held, mut timer) = (Some(ticket), pin!(sleep(LONGEST_SLEEP)));
+        let mut held = Some(ticket);
+        let mut timer = pin!(sleep(LONGEST_SLEEP));
         poll_fn(|context| {
             while let Some(ticket) = held.take() {
                 ticket.wake_on_turn(context.waker());

@@ -56,12 +56,16 @@ impl Vegas {
         let queued = self.limit as f64 * (1.0 - self.fastest / recent);
         self.rounds += 1;
         if self.rounds.is_multiple_of(REMEASURE_EVERY) {
-            (self.limit, self.fastest) = (1, f64::INFINITY);
+            self.limit = 1;
+            self.fastest = f64::INFINITY;
         } else if queued > 0.7 && 2 * self.busiest >= self.limit {
             self.limit = (self.limit - 1).max(1);
         } else if queued < 0.25 && self.busiest > self.limit {
             self.limit = (self.limit + 1).min(self.max);
         }
-        (self.seconds, self.size, self.samples, self.busiest) = (0.0, 0.0, 0, 0);
+        self.seconds = 0.0;
+        self.size = 0.0;
+        self.samples = 0;
+        self.busiest = 0;
     }
 }

@@ -35,7 +35,9 @@ fn every_request_is_accounted_for_and_none_overtakes_or_overspends() {
             ..Settings::default()
         };
         let controller = Controller::new(settings).unwrap();
-        let (mut now, mut tickets, mut admitted) = (Duration::ZERO, Vec::new(), Vec::new());
+        let mut now = Duration::ZERO;
+        let mut tickets = Vec::new();
+        let mut admitted = Vec::new();
         for number in 1..=400 {
             now += millis(random.u64(..8));
             let cost = random.u64(1..7);
@@ -110,7 +112,9 @@ fn a_full_ring_evicts_its_oldest_ticket() {
 fn the_breaker_opens_probes_and_closes() {
     let controller = Controller::new(Settings { half_open_probes: 2, ..Settings::default() }).unwrap();
     let state = |now| controller.stats(now).breaker;
-    let (start, later, last) = (Duration::ZERO, millis(30_000), millis(60_000));
+    let start = Duration::ZERO;
+    let later = millis(30_000);
+    let last = millis(60_000);
     let from_before = permit(&controller, start);
     for round in 0..10 {
         assert_eq!(state(start), BreakerState::Closed, "round {round}");
@@ -120,7 +124,8 @@ fn the_breaker_opens_probes_and_closes() {
     let refusal = Refusal::BreakerOpen { retry_after: millis(29_000) };
     assert!(matches!(controller.try_admit(1, millis(1000)), Decision::Refused(r) if r == refusal));
 
-    let (first, second) = (permit(&controller, later), permit(&controller, later));
+    let first = permit(&controller, later);
+    let second = permit(&controller, later);
     assert!(matches!(controller.try_admit(1, later), Decision::Refused(_)));
     from_before.failure(later);
     assert_eq!(state(later), BreakerState::HalfOpen);
@@ -201,9 +206,11 @@ async fn the_layer_sheds_requests_to_a_failing_service() {
 #[test]
 fn vegas_settles_near_what_the_server_can_run_at_once() {
     for parallel in [1, 4, 8] {
-        let (mut vegas, mut random) = (Vegas::new(64), fastrand::Rng::with_seed(1));
+        let mut vegas = Vegas::new(64);
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1500 {
-            let (size, slowdown) = (random.u32(1..50), (vegas.limit() as f64 / parallel as f64).max(1.0));
+            let size = random.u32(1..50);
+            let slowdown = (vegas.limit() as f64 / parallel as f64).max(1.0);
             vegas.observe((millis(1) * size).mul_f64(slowdown), f64::from(size), vegas.limit() + 1);
         }
         assert!((parallel..=parallel + 1).contains(&vegas.limit()), "{parallel}: {vegas:?}");

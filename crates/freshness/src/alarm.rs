@@ -36,7 +36,8 @@ impl Alarm {
     }
 
     fn judge(&self, promise: &Promise, seen: &Observation, lag: f64) -> (State, String) {
-        let (within, oldest) = (promise.max_lag_seconds, seen.oldest_seconds);
+        let within = promise.max_lag_seconds;
+        let oldest = seen.oldest_seconds;
         let waited =
             || format!("a message in partition {:?} has waited {oldest:.1} s of {within} s", seen.oldest_partition);
         if oldest > within && self.silent_seconds >= within {

@@ -38,7 +38,8 @@ impl Gate {
             + f64::from(starting) * (span - promise.startup_seconds).max(0.0)
             + f64::from(reachable - ready - starting) * (span - promise.startup_seconds - seen.seconds).max(0.0);
         // At least one message, so that a trickle keeps the workers' rate measured.
-        let (burst, rate) = ((worker_seconds * worker_rate).max(1.0), f64::from(reachable) * worker_rate);
+        let burst = (worker_seconds * worker_rate).max(1.0);
+        let rate = f64::from(reachable) * worker_rate;
         let retry_after = (seen.depth / rate - 0.5 * within).clamp(0.1 * within, within);
         Self { burst, credit: burst - seen.depth, rate, retry_after }
     }

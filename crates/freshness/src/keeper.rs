@@ -25,7 +25,8 @@ impl Keeper {
     pub fn observe(&mut self, promise: &Promise, seen: &Observation) -> (Verdict, Option<Gate>) {
         self.rates.observe(seen);
         let fade = (-seen.seconds / 60.0).exp();
-        (self.completed, self.late) = (self.completed * fade + seen.completed, self.late * fade + seen.late);
+        self.completed = self.completed * fade + seen.completed;
+        self.late = self.late * fade + seen.late;
 
         let advice = self.law.advise(promise, seen);
         let lag = lag_seconds(seen.depth, self.rates.throughput, seen.oldest_seconds);

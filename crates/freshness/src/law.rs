@@ -45,7 +45,8 @@ impl Law {
         let mut short = want > f64::from(promise.max_workers);
         let runnable = self.recent.iter().map(|(_, runnable)| *runnable).max().unwrap_or(seen.runnable_partitions);
         if workers > runnable.max(1) && seen.depth > f64::from(workers) {
-            (workers, short) = (runnable.max(1), short && runnable >= promise.max_workers);
+            workers = runnable.max(1);
+            short = short && runnable >= promise.max_workers;
             reason = match runnable {
                 0 => format!("partition {:?} is blocked until its retry is due", seen.oldest_partition),
                 1 => format!(
@@ -81,11 +82,13 @@ impl Law {
 
     /// Returns the workers wanted, the workers to run, and why.
     fn follow_load(&mut self, promise: &Promise, seen: &Observation, current: u32, rate: f64) -> (f64, u32, String) {
-        let (within, running) = (promise.max_lag_seconds, f64::from(current));
+        let within = promise.max_lag_seconds;
+        let running = f64::from(current);
         let react = promise.startup_seconds + seen.seconds;
         let slack = (within - react).max(seen.seconds);
         let headroom = (4.0 * (1.0 - 0.8 * within / react)).max(1.0);
-        let (load, backlog) = (headroom * self.offered_rate / rate, seen.depth / rate);
+        let load = headroom * self.offered_rate / rate;
+        let backlog = seen.depth / rate;
         let want = (load + backlog / (6.0 * within)).max((backlog - f64::from(seen.workers) * react) / slack);
 
         self.recent.push_front((want, seen.runnable_partitions));

@@ -53,7 +53,8 @@ pub fn depths(arrival_rates: &[f64], capacity: f64, seconds: f64) -> Vec<f64> {
 /// The smallest constant capacity at which no message waits longer than `within` seconds.
 pub fn least_capacity(arrival_rates: &[f64], seconds: f64, within: f64) -> f64 {
     let keeps = |capacity| depths(arrival_rates, capacity, seconds).iter().all(|depth| *depth <= within * capacity);
-    let (mut low, mut high) = (0.0, arrival_rates.iter().copied().fold(0.0, f64::max));
+    let mut low = 0.0;
+    let mut high = arrival_rates.iter().copied().fold(0.0, f64::max);
     for _ in 0..50 {
         let middle = f64::midpoint(low, high);
         *(if keeps(middle) { &mut high } else { &mut low }) = middle;
@@ -64,13 +65,18 @@ pub fn least_capacity(arrival_rates: &[f64], seconds: f64, within: f64) -> f64 {
 pub fn run(scenario: &Scenario, policy: Policy) -> Outcome {
     let Scenario { arrivals, promise, worker_rate } = scenario;
     let mut fleet = Fleet::new(scenario, policy);
-    let (mut keeper, mut line, mut outcome) = (Keeper::default(), Line::default(), Outcome::default());
-    let (mut gate, mut late, mut refused) = (None::<Gate>, 0.0, 0.0);
+    let mut keeper = Keeper::default();
+    let mut line = Line::default();
+    let mut outcome = Outcome::default();
+    let mut gate = None::<Gate>;
+    let mut late = 0.0;
+    let mut refused = 0.0;
     for (second, offered) in arrivals.iter().enumerate() {
         let mut seen =
             Observation { seconds: 1.0, elastic: true, runnable_partitions: u32::MAX, ..Observation::default() };
         for tick in second * TICKS..(second + 1) * TICKS {
-            let (now, span) = (tick as f64 / TICKS as f64, 1.0 / TICKS as f64);
+            let now = tick as f64 / TICKS as f64;
+            let span = 1.0 / TICKS as f64;
             let admitted = gate.as_mut().map_or(offered * span, |gate| admit(gate, offered * span, span));
             line.add(now, admitted);
             let (served, served_late) =
@@ -82,9 +88,12 @@ pub fn run(scenario: &Scenario, policy: Policy) -> Outcome {
             outcome.worker_seconds += fleet.size() * span;
         }
         let now = (second + 1) as f64;
-        (seen.depth, seen.oldest_seconds) = (line.depth, line.waiting.front().map_or(0.0, |(since, _)| now - since));
-        (seen.busy_seconds, seen.workers) = (seen.completed / worker_rate, fleet.ready as u32);
-        (late, refused) = (late + seen.late, refused + seen.refused);
+        seen.depth = line.depth;
+        seen.oldest_seconds = line.waiting.front().map_or(0.0, |(since, _)| now - since);
+        seen.busy_seconds = seen.completed / worker_rate;
+        seen.workers = fleet.ready as u32;
+        late += seen.late;
+        refused += seen.refused;
         outcome.depth.push(line.depth);
         outcome.lag_seconds.push(crate::lag_seconds(line.depth, seen.completed, seen.oldest_seconds));
         outcome.workers.push(fleet.size());
@@ -125,7 +134,8 @@ impl Line {
 
     /// Returns how much was served, and how much of that had arrived before `overdue`.
     fn serve(&mut self, capacity: f64, overdue: f64) -> (f64, f64) {
-        let (mut served, mut late) = (0.0, 0.0);
+        let mut served = 0.0;
+        let mut late = 0.0;
         while let Some((since, amount)) = self.waiting.front_mut() {
             let taken = amount.min(capacity - served);
             (served, *amount) = (served + taken, *amount - taken);

@@ -14,7 +14,8 @@ fn scenario(promise: Promise, load: fn(f64) -> f64) -> Scenario {
 }
 
 fn busy(workers: u32, completed: f64, depth: f64) -> Observation {
-    let (busy_seconds, arrived) = (f64::from(workers), completed);
+    let busy_seconds = f64::from(workers);
+    let arrived = completed;
     let steady = Observation { seconds: 1.0, runnable_partitions: 1000, ..Observation::default() };
     Observation { workers, completed, depth, arrived, busy_seconds, ..steady }
 }
@@ -68,7 +69,8 @@ fn a_gradual_overload_is_at_risk_before_it_is_broken_and_does_not_flap() {
 
 #[test]
 fn growth_stops_when_throughput_does_not_follow() {
-    let (mut keeper, mut workers) = (Keeper::default(), 4);
+    let mut keeper = Keeper::default();
+    let mut workers = 4;
     let promise = Promise { max_workers: 1000, ..PROMISE };
     for second in 1..30 {
         let seen = Observation { arrived: 100.0, ..busy(workers, 80.0, 20.0 * f64::from(second)) };
@@ -79,7 +81,8 @@ fn growth_stops_when_throughput_does_not_follow() {
 
 #[test]
 fn a_group_scales_to_zero_only_when_idle_and_wakes_for_one_message() {
-    let (mut keeper, promise) = (Keeper::default(), Promise { min_workers: 0, ..PROMISE });
+    let mut keeper = Keeper::default();
+    let promise = Promise { min_workers: 0, ..PROMISE };
     let mut desired = |seen: Observation| keeper.observe(&promise, &seen).0.desired_workers;
     assert!(desired(busy(2, 40.0, 1.0)) > 0);
     assert_eq!((0..30).map(|_| desired(busy(0, 0.0, 0.0))).last(), Some(0));

@@ -54,7 +54,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_an_archive_that_matches_its_checksum_is_unpacked() {
-        let (source, target) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let source = tempfile::tempdir().unwrap();
+        let target = tempfile::tempdir().unwrap();
         std::fs::write(source.path().join("initdb"), "program").unwrap();
         let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
         tar.append_dir_all(format!("{}/bin", build_name()), &source).unwrap();

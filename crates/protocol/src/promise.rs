@@ -47,7 +47,8 @@ impl TryFrom<PromiseRequest> for Promise {
         } else if min_workers > max_workers {
             format!("minWorkers: {min_workers} is above maxWorkers, {max_workers}")
         } else {
-            let (max_lag_seconds, backpressure) = (request.max_lag_seconds, request.backpressure.unwrap_or(false));
+            let max_lag_seconds = request.max_lag_seconds;
+            let backpressure = request.backpressure.unwrap_or(false);
             return Ok(Self { max_lag_seconds, min_workers, max_workers, startup_seconds, backpressure });
         })
     }

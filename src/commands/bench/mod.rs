@@ -90,7 +90,8 @@ impl Bench {
     pub(crate) async fn run(self) -> Result<()> {
         let payloads = self.sample.as_deref().map_or_else(|| Ok(sample::events()), sample::read)?;
         let payload_bytes = sample::mean_bytes(&payloads);
-        let (load, stop) = (Load::new(self.common.connection.client()?, self.shape, payloads), signals::stop_token()?);
+        let load = Load::new(self.common.connection.client()?, self.shape, payloads);
+        let stop = signals::stop_token()?;
         // Also shows early whether the token may delete the queue afterwards.
         let before = load.client.capacity().await?.database;
         let options = QueueOptions {
@@ -210,8 +211,8 @@ impl Report {
     fn text(&self) -> String {
         let Shape { batch, scatter, partitions, groups, producers, consumers, pop_batch } = self.shape;
         let (Faults { lost, repeated, misordered }, database) = (self.faults, &self.database);
-        let (spread, fsync) =
-            (if scatter { "scattered over" } else { "each to one of" }, if database.fsync { "on" } else { "OFF" });
+        let spread = if scatter { "scattered over" } else { "each to one of" };
+        let fsync = if database.fsync { "on" } else { "OFF" };
         let lines = [
             (if self.is_ceiling { "Ceiling" } else { "Rate" }, format!("{} messages a second", amount(self.rate))),
             ("Latency", format!("from intended send times, at {} a second", amount(self.latency_rate))),

@@ -47,8 +47,8 @@ impl Plan {
         }
         let path =
             self.payloads.or(self.sample).context("name a file of sample payloads, one JSON value on each line")?;
-        let (payloads, rate) =
-            (Payloads::new(sample::read(&path)?), self.target.rate.context("pass --rate, such as --rate 50k")?);
+        let payloads = Payloads::new(sample::read(&path)?);
+        let rate = self.target.rate.context("pass --rate, such as --rate 50k")?;
         let costs = match &self.database_url {
             Some(url) => Costs::measure(url, &payloads).await?,
             None => Costs::ASSUMED,

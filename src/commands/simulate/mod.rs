@@ -125,7 +125,8 @@ impl Simulate {
 
 impl Report {
     fn text(&self) -> String {
-        let (span, capacity) = (self.depth.len() as f64, amount(self.capacity));
+        let span = self.depth.len() as f64;
+        let capacity = amount(self.capacity);
         let mut parts = vec![plot::columns("Arrivals a second", &self.arrivals, span)];
         parts.push(plot::columns(&format!("Depth at a fixed {capacity} a second"), &self.depth, span));
         if self.depth.len() <= 20 {

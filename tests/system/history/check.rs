@@ -67,7 +67,8 @@ impl History {
     pub(super) fn faults(&self) -> BTreeSet<(&'static str, String)> {
         let mut faults = BTreeSet::new();
         let mut expect = |holds: bool, kind, id: &str| _ = holds || faults.insert((kind, id.to_owned()));
-        let (mut places, mut lengths) = (HashMap::new(), HashMap::<_, usize>::new());
+        let mut places = HashMap::new();
+        let mut lengths = HashMap::<_, usize>::new();
         for item in &self.log {
             let place = *lengths.entry(&item.partition).and_modify(|length| *length += 1).or_default();
             expect(places.insert(&item.id, place).is_none(), "stored twice", &item.id);
@@ -85,7 +86,8 @@ impl History {
             expect(sent.contains_key(&item.id), "refused yet delivered", &item.id);
             expect(sent.get(&item.id).is_none_or(|sent| *sent == item), "altered", &item.id);
         }
-        let (mut confirmed, mut first_sent) = (HashMap::new(), HashMap::new());
+        let mut confirmed = HashMap::new();
+        let mut first_sent = HashMap::new();
         for Push { span, item, ended } in &self.pushes {
             first_sent.entry(&item.id).or_insert(span.0);
             if *ended == Ended::Ok {
@@ -103,7 +105,8 @@ impl History {
     }
 
     fn check_deliveries(&self, places: &HashMap<&String, usize>, expect: &mut impl FnMut(bool, &'static str, &str)) {
-        let (mut completed, mut answered) = (HashMap::new(), HashMap::new());
+        let mut completed = HashMap::new();
+        let mut answered = HashMap::new();
         for answer in &self.answers {
             answered.entry((&answer.lease, &answer.id)).or_insert(answer.span.0);
             if answer.completes && answer.ended == Ended::Ok {

@@ -29,7 +29,8 @@ pub(super) fn item(message: &Value) -> Item {
 
 impl Clients {
     async fn call(&self, random: &mut Rng, method: &str, path: &str, body: String) -> (Span, Ended, Value) {
-        let (broker, began) = (&self.brokers[random.usize(..self.brokers.len())], self.origin.elapsed());
+        let broker = &self.brokers[random.usize(..self.brokers.len())];
+        let began = self.origin.elapsed();
         let (ended, reply) = match timeout(PATIENCE, broker.try_call(method, path, body)).await {
             Ok(Ok(reply)) if reply.status < 300 => (Ended::Ok, reply.json()),
             Ok(Ok(reply)) if reply.status == 429 => (Ended::Failed, Value::Null),
@@ -107,7 +108,8 @@ impl Clients {
         };
         // Recorded before it is sent, since the test may end before it returns.
         let first = {
-            let (answers, span) = (&mut self.history.lock().answers, Span(self.origin.elapsed(), Duration::MAX));
+            let answers = &mut self.history.lock().answers;
+            let span = Span(self.origin.elapsed(), Duration::MAX);
             let unknown =
                 |m| Answer { span, group, lease: lease.to_owned(), id: item(m).id, completes, ended: Ended::Unknown };
             answers.extend(messages.iter().map(unknown));
@@ -116,7 +118,8 @@ impl Clients {
         let (span, ended, reply) = self.call(random, "POST", path, body.to_string()).await;
         for (index, answer) in self.history.lock().answers[first..][..messages.len()].iter_mut().enumerate() {
             let is_refused = reply.get(index).unwrap_or(&reply)["success"] == false;
-            (answer.span, answer.ended) = (span, if is_refused { Ended::Failed } else { ended });
+            answer.span = span;
+            answer.ended = if is_refused { Ended::Failed } else { ended };
         }
     }
 }

@@ -96,7 +96,8 @@ impl Broker {
     }
 
     pub(crate) fn launch(mut command: Command, config: &str) -> Self {
-        let (address, config) = (format!("127.0.0.1:{}", free_port()), file(config));
+        let address = format!("127.0.0.1:{}", free_port());
+        let config = file(config);
         command.args(["--listen", &address, "--config"]).arg(config.path());
         Self {
             process: Process::start(&mut command),

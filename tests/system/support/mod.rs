@@ -46,7 +46,8 @@ pub(crate) fn free_port() -> u16 {
 /// Runs a program to its end, and returns what it printed.
 pub(crate) fn run(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed: {stdout}{stderr}");
     stdout.into_owned()
 }

@@ -7,9 +7,11 @@ use uuid::Uuid;
 /// Multiplying by the one and then the other changes nothing. In between, an id compresses no better than a random one.
 const SCRAMBLE: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
 const UNSCRAMBLE: u128 = {
-    let (mut inverse, mut round) = (SCRAMBLE, 0);
+    let mut inverse = SCRAMBLE;
+    let mut round = 0;
     while round < 6 {
-        (inverse, round) = (inverse.wrapping_mul(2u128.wrapping_sub(SCRAMBLE.wrapping_mul(inverse))), round + 1);
+        inverse = inverse.wrapping_mul(2u128.wrapping_sub(SCRAMBLE.wrapping_mul(inverse)));
+        round += 1;
     }
     inverse
 };

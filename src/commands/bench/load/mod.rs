@@ -120,7 +120,8 @@ impl Load {
 
     /// Produces, and then waits for the consumers.
     pub(crate) async fn run(self: &Arc<Self>, phase: Phase) -> Result<Measured> {
-        let (started, before) = (Instant::now(), self.pushed.load(Relaxed));
+        let started = Instant::now();
+        let before = self.pushed.load(Relaxed);
         let producers = (0..self.producers.len()).map(|index| {
             let task =
                 tokio_util::task::AbortOnDropHandle::new(tokio::spawn(self.clone().produce(index, phase, started)));

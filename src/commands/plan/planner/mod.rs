@@ -89,7 +89,8 @@ pub(crate) struct Planner<'a> {
 
 impl Planner<'_> {
     pub(crate) fn plan(&self, shape: Shape) -> Plan {
-        let (limits, pace) = (self.limits(shape), Pace::at_rate(self.rate, shape, self.payloads, &self.costs));
+        let limits = self.limits(shape);
+        let pace = Pace::at_rate(self.rate, shape, self.payloads, &self.costs);
         let mut problems = Vec::new();
         if limits[0].rate < self.rate {
             let (wanted, Limit { name, rate, .. }) = (amount(self.rate), &limits[0]);
@@ -129,7 +130,8 @@ impl Planner<'_> {
     fn limits(&self, shape: Shape) -> Vec<Limit> {
         let (Target { handler_time, retention, disk, .. }, mut limits) = (self.target, vec![self.throughput(shape)]);
         if !handler_time.is_zero() {
-            let (partitions, handler) = (shape.partitions as f64, handler_time.as_secs_f64());
+            let partitions = shape.partitions as f64;
+            let handler = handler_time.as_secs_f64();
             let arithmetic = format!("{} partitions, one worker on each ÷ {}", amount(partitions), seconds(handler));
             limits.push(Limit { name: "partitions", rate: partitions / handler, arithmetic });
         }
@@ -179,10 +181,11 @@ impl Planner<'_> {
     fn figures(&self, shape: Shape, pace: &Pace) -> Vec<Figure> {
         let (rate, Target { retention, dedup_window, handler_time, within, disk, brokers, .. }) =
             (self.rate, self.target);
-        let (stored, on_disk) =
-            (self.payloads.stored_bytes(pace.per_segment), self.payloads.disk_bytes(pace.per_segment));
-        let (wal, window, per_second) =
-            (pace.wal_bytes(self.payloads), dedup_window.as_secs_f64(), amount(rate) + "/s");
+        let stored = self.payloads.stored_bytes(pace.per_segment);
+        let on_disk = self.payloads.disk_bytes(pace.per_segment);
+        let wal = pace.wal_bytes(self.payloads);
+        let window = dedup_window.as_secs_f64();
+        let per_second = amount(rate) + "/s";
         let cached_partitions = (shape.partitions * (1 + shape.groups)).min(400_000) as f64;
         let ids = rate * window * CACHED_ID_BYTES;
         let overflow =

@@ -75,7 +75,8 @@ impl Pace {
 pub(super) fn ceiling(shape: Shape, payloads: &Payloads, costs: &Costs, cores: f64) -> Limit {
     let per_round_trip =
         ((shape.producers * shape.batch) as f64 / 2.0).min((shape.consumers * shape.pop_batch) as f64 / 4.0);
-    let (pace, groups) = (Pace::fused(per_round_trip * 0.75, shape, payloads), shape.groups as f64);
+    let pace = Pace::fused(per_round_trip * 0.75, shape, payloads);
+    let groups = shape.groups as f64;
     let requests = 1.0 / shape.batch as f64 + 2.0 * groups / pace.per_commit.min(shape.pop_batch as f64);
     let outside = requests * REQUEST_SECONDS
         + PUSHED_SECONDS
@@ -87,7 +88,8 @@ pub(super) fn ceiling(shape: Shape, payloads: &Payloads, costs: &Costs, cores: f
         + costs.cursor_seconds * pace.cursors;
     let inside = rows + pace.commits * costs.commit_seconds.min(COMMIT_WORK_SECONDS);
     let round_trip = costs.commit_seconds + ROWS_WAITED_FOR * rows * per_round_trip;
-    let (by_processors, by_commits) = (UTILISATION * cores / (outside + inside), per_round_trip / round_trip);
+    let by_processors = UTILISATION * cores / (outside + inside);
+    let by_commits = per_round_trip / round_trip;
     // Near each other, either limit makes the other a little worse.
     let rate = (by_processors.powi(-4) + by_commits.powi(-4)).powf(-0.25);
     let [cores, outside, inside, messages] = [cores, outside * 1e6, inside * 1e6, per_round_trip].map(amount);

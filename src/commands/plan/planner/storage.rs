@@ -63,7 +63,8 @@ impl Payloads {
 
     /// For each message, with its hash and its share of rows, indexes and half-filled pages.
     pub(super) fn disk_bytes(&self, per_segment: f64) -> f64 {
-        let (frames, hashes) = (per_segment * self.stored_bytes(per_segment), per_segment * 16.0);
+        let frames = per_segment * self.stored_bytes(per_segment);
+        let hashes = per_segment * 16.0;
         let in_page = |row: f64| row * PAGE_BYTES / (PAGE_BYTES - row / 2.0);
         let in_chunks = |bytes: f64| (bytes + CHUNK_OVERHEAD * (bytes / CHUNK_BYTES + 0.5)) * 1.08;
         let segment = match (ROW_BYTES + frames + hashes <= CHUNK_BYTES, ROW_BYTES + hashes <= CHUNK_BYTES) {

@@ -84,7 +84,9 @@ fn split(text: &str) -> Result<(u8, Vec<Row>)> {
         [b'\t', b';', b'|'].into_iter().find(|separator| last.as_bytes().contains(separator)).unwrap_or(b',');
     let mut reader =
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let (mut rows, mut line, mut counted) = (Vec::new(), 1, 0);
+    let mut rows = Vec::new();
+    let mut line = 1;
+    let mut counted = 0;
     for record in reader.records() {
         let record = record?;
         let start = record.position().map_or(0, |position| position.byte() as usize);
@@ -147,7 +149,8 @@ pub(crate) fn per_second(rates: &[(f64, f64)]) -> Result<Vec<f64>> {
     let span: f64 = rates.iter().map(|(_, seconds)| seconds).sum();
     ensure!(span <= SECONDS_MAX, "the arrivals last {span:.0} s, and the limit is {SECONDS_MAX} s");
     ensure!(span > 0.0, "the step must be above 0");
-    let (mut arrivals, mut now) = (vec![0.0; (span - 1e-6).ceil().max(1.0) as usize], 0.0_f64);
+    let mut arrivals = vec![0.0; (span - 1e-6).ceil().max(1.0) as usize];
+    let mut now = 0.0_f64;
     for (rate, seconds) in rates {
         let end = now + seconds;
         for (second, count) in arrivals.iter_mut().enumerate().take(end.ceil() as usize).skip(now as usize) {
@@ -193,8 +196,8 @@ mod tests {
 
     #[test]
     fn scrambled_text_never_panics() {
-        let (pieces, mut random) =
-            (["1", "20", ",", ";", "\n", ".", ":", "\"", " ", "é", "k", "\t", "PM"], fastrand::Rng::with_seed(1));
+        let pieces = ["1", "20", ",", ";", "\n", ".", ":", "\"", " ", "é", "k", "\t", "PM"];
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..std::env::var("FUZZ_ROUNDS").map_or(5000, |rounds| rounds.parse().unwrap()) {
             let text: String = (0..random.usize(..24)).map(|_| pieces[random.usize(..pieces.len())]).collect();
             if let Ok(rates) = read(&text, &Layout::default()) {

@@ -11,8 +11,8 @@ const EXCERPT_BYTES: usize = 2000;
 
 pub(super) fn link(view: &str, selection: &Selection) -> String {
     let Selection { queue, group, search, status, page, span } = selection;
-    let (page, span) =
-        (if *page > 0 { page.to_string() } else { String::new() }, span.map(|s| s.to_string()).unwrap_or_default());
+    let page = if *page > 0 { page.to_string() } else { String::new() };
+    let span = span.map(|s| s.to_string()).unwrap_or_default();
     let pairs =
         [("queue", queue), ("group", group), ("search", search), ("status", status), ("page", &page), ("span", &span)];
     let mut query = form_urlencoded::Serializer::new(String::new());

@@ -119,21 +119,40 @@ async fn shutdown_finishes_what_runs_and_hands_back_the_rest() {
     assert_eq!(payloads(&broker.pop("q", "").await), json!([1, 2, 3]));
 }
 
-#[tokio::test]
-async fn a_reply_that_outlasts_its_lease_is_not_handled_and_the_next_lease_is_longer() {
+/// The attempts with which a handler gets a message whose every download takes this long, while quick ones wait too.
+async fn attempts_after_a_slow_download(download: Duration, settings: Settings) -> Vec<u32> {
     let (_postgres, broker) = start().await;
-    broker.push("q", "p", ["far away"]).await;
+    broker.push("q", "large", ["far away"]).await;
+    for partition in 0..30 {
+        broker.push("q", &partition.to_string(), ["near"]).await;
+    }
     let proxy = Proxy::start(broker.port(), "far away").await;
-    proxy.slow_replies(Duration::from_millis(4100));
+    proxy.slow_replies(download);
     let client = Client::new(&format!("http://127.0.0.1:{}", proxy.port)).unwrap();
     let attempts = Arc::new(Mutex::new(Vec::new()));
     let noted = attempts.clone();
     let handler = move |message: Message| {
-        noted.lock().push(message.attempt);
+        if &*message.partition == "large" {
+            noted.lock().push(message.attempt);
+        }
         async {}
     };
-    client.consumer("q", "g").from_start().run(handler, drained(&broker)).await.unwrap();
-    assert!(matches!(attempts.lock()[..], [attempt] if attempt > 1), "{attempts:?}");
+    let consumer = client.consumer("q", "g").from_start().settings(Settings { batch_limit: Some(1), ..settings });
+    consumer.run(handler, drained(&broker)).await.unwrap();
+    attempts.lock().clone()
+}
+
+#[tokio::test]
+async fn a_reply_that_outlasts_its_lease_is_not_handled_and_the_next_leases_are_longer() {
+    let attempts = attempts_after_a_slow_download(Duration::from_millis(4100), Settings::default()).await;
+    assert!(matches!(attempts[..], [2 | 3]), "{attempts:?}");
+}
+
+#[tokio::test]
+async fn a_message_whose_download_used_up_the_queue_margin_starts_only_under_a_longer_lease() {
+    let settings = Settings { renewal: Some(false), queue_margin: Some(Duration::from_secs(1)), ..Settings::default() };
+    let attempts = attempts_after_a_slow_download(Duration::from_millis(1500), settings).await;
+    assert!(matches!(attempts[..], [2 | 3]), "{attempts:?}");
 }
 
 #[tokio::test]

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, OptionFuture};
@@ -13,6 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::acks;
+use super::downloads::Downloads;
 use super::handler::Handler;
 use super::heartbeat::Heartbeats;
 use super::lease::{Lease, LeaseTerms};
@@ -34,7 +34,7 @@ pub(super) async fn run(member: &Member, handler: Handler, stop: impl Future) ->
         workers: Arc::new(Workers::new(handler, budgets, ack_sender)),
         waiting: VecDeque::new(),
         running: JoinSet::new(),
-        last_download: Duration::ZERO,
+        downloads: Downloads::default(),
     };
     let outcome = tokio::select! {
         outcome = dispatcher.run(stop) => outcome,
@@ -52,8 +52,7 @@ struct Dispatcher<'a> {
     /// Ranges that have no worker yet, the oldest first.
     waiting: VecDeque<Range>,
     running: JoinSet<()>,
-    /// How long the last claim's messages took to arrive.
-    last_download: Duration,
+    downloads: Downloads,
 }
 
 impl Dispatcher<'_> {
@@ -80,7 +79,7 @@ impl Dispatcher<'_> {
                 claim.set(Fuse::terminated());
                 self.hand_back_waiting();
             } else if wants_more && claim.is_terminated() {
-                let terms = LeaseTerms::within(&budgets).allowing_for(self.last_download);
+                let terms = LeaseTerms::new(&budgets, self.downloads.slowest_recent(Instant::now()));
                 claim.set(self.member.claim(&budgets, terms).fuse());
             }
 
@@ -98,12 +97,14 @@ impl Dispatcher<'_> {
     }
 
     fn enqueue(&mut self, Claimed { messages, terms, granted_at }: Claimed) {
-        self.last_download = granted_at.elapsed();
-        let budgets = &self.workers.budgets;
+        let now = Instant::now();
+        self.downloads.note(granted_at, now);
+        if now >= granted_at + terms.safe_length() {
+            return tracing::warn!("a lease ran out before its messages had arrived, so the next ones will be longer");
+        }
         self.workers.count_queued(messages.len());
         let lease = Lease::hold(&self.member.client, messages[0].lease_id.clone(), terms, granted_at);
-        let start_by = Instant::now() + budgets.longest_wait_to_start();
-        self.waiting.extend(Range::split(messages, &lease, start_by));
+        self.waiting.extend(Range::split(messages, &lease, granted_at + terms.start_within));
     }
 
     /// Starts as many ranges as are allowed, and hands back those of the others that have waited too long.

@@ -9,7 +9,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::budgets::Budgets;
 use crate::client::Client;
 
-/// After a crash, this is how long the messages wait for another worker.
+/// After a crash, the messages wait this long for another worker, or longer on a slow link.
 const SHORT_SECONDS: u32 = 4;
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -19,23 +19,25 @@ const MARGIN: Duration = Duration::from_millis(200);
 #[derive(Clone, Copy)]
 pub(super) struct LeaseTerms {
     pub(super) seconds: u32,
+    /// From the grant. A message that starts later could outlast the lease budget.
+    pub(super) start_within: Duration,
     is_renewed: bool,
 }
 
 impl LeaseTerms {
-    pub(super) fn within(budgets: &Budgets) -> Self {
-        let whole_budget = (budgets.lease() + MARGIN).as_secs_f64().ceil() as u32;
-        let seconds = if budgets.renewal { whole_budget.min(SHORT_SECONDS) } else { whole_budget };
-        Self { seconds, is_renewed: budgets.renewal }
-    }
-
-    /// A lease cannot be renewed before its id is known, so it must also last while a slow reply arrives.
-    pub(super) fn allowing_for(self, download: Duration) -> Self {
-        Self { seconds: self.seconds + download.as_secs() as u32, ..self }
+    /// For a claim whose messages may take as long as `download` to arrive.
+    pub(super) fn new(budgets: &Budgets, download: Duration) -> Self {
+        let whole_budget = (budgets.lease() + download + MARGIN).as_secs_f64().ceil() as u32;
+        let short = SHORT_SECONDS + download.as_secs() as u32;
+        Self {
+            seconds: if budgets.renewal { whole_budget.min(short) } else { whole_budget },
+            start_within: budgets.longest_wait_to_start() + download,
+            is_renewed: budgets.renewal,
+        }
     }
 
     /// For how long after it was granted the lease can be relied on.
-    fn safe_length(self) -> Duration {
+    pub(super) fn safe_length(self) -> Duration {
         Duration::from_secs(self.seconds.into()) - MARGIN
     }
 }
@@ -50,10 +52,6 @@ pub(super) struct Lease {
 impl Lease {
     pub(super) fn hold(client: &Client, id: String, terms: LeaseTerms, granted_at: Instant) -> Arc<Self> {
         let lost = CancellationToken::new();
-        if granted_at.elapsed() >= terms.safe_length() {
-            tracing::warn!("a lease ran out before its messages had arrived, so the next one will be longer");
-            lost.cancel();
-        }
         let keeping = keep(client.clone(), id.clone(), terms, granted_at);
         let token = lost.clone();
         tokio::spawn(async move {

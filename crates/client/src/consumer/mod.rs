@@ -5,6 +5,7 @@
 mod acks;
 mod budgets;
 mod dispatch;
+mod downloads;
 mod handler;
 mod heartbeat;
 mod lease;

@@ -58,6 +58,12 @@ impl Cursor {
         }
     }
 
+    /// The offset after the last open message that has been delivered, under this lease or an earlier one.
+    pub(crate) fn delivered_end(&self) -> Offset {
+        let furthest_return = self.redeliveries.as_ref().and_then(|redeliveries| redeliveries.returned.0.last());
+        self.lease_end().max(furthest_return.map_or(self.position, |count| count.before))
+    }
+
     /// When the hold ends or ended, if it holds any message.
     pub fn held_until(&self) -> Option<Time> {
         match self.hold {

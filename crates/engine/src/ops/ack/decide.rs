@@ -53,11 +53,12 @@ impl Located<'_> {
         Some(CursorKey { group: self.group.as_ref()?.id(), partition: self.set.address.partition })
     }
 
-    /// Where its cursor stands, if any message has been completed there.
-    fn moved_position(&self) -> Option<Offset> {
-        let cursor = self.group.as_ref()?.read(|state| state.cursor(self.set.address.partition))?.cursor;
+    /// From its cursor to the last message that has been delivered. None if no message has been completed there.
+    fn open_span(&self) -> Option<Span> {
+        let partition = self.set.address.partition;
+        let cursor = self.group.as_ref()?.read(|state| state.cursor(partition))?.cursor;
         let has_moved = cursor.version != Version::UNSTORED && cursor.position > Offset(0);
-        has_moved.then_some(cursor.position)
+        has_moved.then(|| Span { partition, from: cursor.position, to: cursor.delivered_end() })
     }
 }
 
@@ -98,8 +99,8 @@ async fn decide_afresh(session: &Session, sender: &Sender, sets: &[&AckSet<'_>])
     let mut decisions = decide_from_memory(session, sender, &located).await?;
     let mut judged = Vec::new();
     for (one, decision) in located.iter().zip(&mut decisions) {
-        if let Some(position) = one.moved_position() {
-            judged.push(Judged { set: one.set, position, results: &mut decision.results });
+        if let Some(open) = one.open_span() {
+            judged.push(Judged { set: one.set, open, results: &mut decision.results });
         }
     }
     forgive_resends(session, judged).await?;

@@ -14,7 +14,8 @@ use crate::session::Session;
 const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
 const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
 const POLL_AT_REST: Duration = Duration::from_secs(1);
-/// A little more than the wait, so that at rest only every other wait ends in a statement.
+/// Longer than the wait. So if something else reads the journal each second, as the broker's promise monitor does,
+/// this loop adds no statement.
 const TOLERATED_AGE_AT_REST: Duration = Duration::from_millis(1200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 

@@ -1,5 +1,6 @@
 //! What goes wrong only when the storage is slow or the work is long. The clock is simulated, so nothing really waits.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -61,7 +62,11 @@ impl Broker {
 
     /// One push, with so many messages for each of so many partitions.
     async fn push(&self, partitions: usize, messages_each: usize) {
-        let names: Vec<String> = (0..partitions).map(|number| number.to_string()).collect();
+        self.push_to(0..partitions, messages_each).await;
+    }
+
+    async fn push_to(&self, partitions: Range<usize>, messages_each: usize) {
+        let names: Vec<String> = partitions.map(|number| number.to_string()).collect();
         let ids: Vec<String> = (0..messages_each).map(|_| fastrand::u64(..).to_string()).collect();
         let mut messages = Vec::new();
         for partition in &names {
@@ -258,6 +263,79 @@ async fn a_first_push_searches_its_partitions_side_by_side() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_searches_of_many_pushes_read_few_pages_at_a_time() {
+    const PARTITIONS: usize = 40;
+    let (storage, broker) = start().await;
+    broker.push(PARTITIONS, 2100).await;
+    let newcomer = Broker::start(&storage).await;
+    let pushes = join_all((0..PARTITIONS).map(|partition| newcomer.push_to(partition..partition + 1, 1)));
+    let first_pages = async {
+        let ids_read = &newcomer.engine.stats().ids_read;
+        while ids_read.get() == 0 {
+            sleep(ROUND_TRIP / 4).await;
+        }
+        ids_read.get() / 2100
+    };
+    let (_, first_pages) = tokio::join!(pushes, first_pages);
+    assert!(first_pages <= 4, "{first_pages}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_keeps_hanging_up_starts_one_search() {
+    let (storage, broker) = start().await;
+    broker.push(1, 2100).await;
+    let newcomer = Broker::start(&storage).await;
+    while timeout(ROUND_TRIP * 3 / 2, newcomer.push(1, 1)).await.is_err() {}
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(newcomer.engine.stats().ids_read.get(), 2100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_push_that_waits_for_anothers_search_still_finds_its_duplicate() {
+    let (storage, broker) = start().await;
+    let frame = Frame { transaction_id: b"twice", ..Frame::default() };
+    let twice = [Message { tenant: TENANT, queue: "q", partition: "0", frame }];
+    broker.push(1, 1500).await;
+    broker.engine.push(&twice).await.unwrap();
+    broker.push(1, 1500).await;
+    let newcomer = Broker::start(&storage).await;
+    tokio::join!(newcomer.push(1, 1), async {
+        sleep(ROUND_TRIP * 3 / 2).await;
+        newcomer.engine.push(&twice).await.unwrap();
+    });
+    assert_eq!(retained(&storage).await, 3002);
+    assert!(newcomer.engine.stats().ids_read.get() < 2 * 3001);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_messages_with_one_id_an_ack_means_the_open_one_once_it_is_delivered() {
+    for distance in [0, 300] {
+        let (_storage, broker) = start().await;
+        broker.configure(QueueOptions { dedup_window_seconds: 0, ..QueueOptions::default() }).await;
+        let frame = Frame { transaction_id: b"twice", ..Frame::default() };
+        let twice = [Message { tenant: TENANT, queue: "q", partition: "0", frame }];
+        let ack = async |ack| broker.engine.ack(TENANT, &[ack]).await.unwrap();
+
+        broker.engine.push(&twice).await.unwrap();
+        let first = first_completion(&broker.pop("g", 1, LEASED).await.unwrap());
+        ack(first).await;
+        broker.push(1, distance).await;
+        broker.pop("g", 1000, Terms::AutoAck).await;
+        broker.push(1, distance).await;
+        broker.engine.push(&twice).await.unwrap();
+        assert_eq!(ack(first).await, [Acked::AlreadyCompleted]);
+
+        let delivery = broker.pop("g", 1000, Terms::Lease { seconds: Some(1) }).await.unwrap();
+        let late = Ack { lease: delivery.lease, ..first };
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(ack(late).await, [Acked::Refused(Refusal::LeaseLost)]);
+        // The next lease may end before the second copy.
+        broker.pop("g", 1, LEASED).await.unwrap();
+        assert_eq!(ack(late).await, [Acked::Refused(Refusal::LeaseLost)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_transaction_catches_up_on_all_its_required_leases_at_once() {
     let (storage, broker) = start().await;
     broker.push(20, 1).await;
@@ -270,5 +348,6 @@ async fn a_transaction_catches_up_on_all_its_required_leases_at_once() {
     let transact = async {
         assert!(matches!(other.engine.transact(transaction).await.unwrap(), Transacted::Committed { .. }));
     };
-    assert!(other.calls_for(transact).await < 30);
+    let calls = other.calls_for(transact).await;
+    assert!(calls < 30, "{calls}");
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::dedup::{Checked, Incoming};
+use super::checked::Checked;
+use super::dedup::Incoming;
 use crate::model::{Append, Frames, Offset, PartitionId};
 
 /// Where a message is stored or, if it is a duplicate, where the first one is.

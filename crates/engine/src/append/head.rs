@@ -6,7 +6,7 @@ use freshq_protocol::Time;
 use parking_lot::Mutex;
 
 use super::window::DedupWindow;
-use crate::model::{Frames, Offset, Partition, Span, Version};
+use crate::model::{IdHash, Offset, Partition, Span, Version};
 use crate::storage::{OpenHead, WantedHead};
 
 pub(crate) struct Head {
@@ -43,11 +43,11 @@ impl Head {
         self.state.lock().version
     }
 
-    pub(super) fn look_up(&self, frames: &Frames) -> Lookup {
+    pub(super) fn look_up(&self, ids: &[IdHash]) -> Lookup {
         let state = self.state.lock();
         Lookup {
             version: state.version,
-            suspects: frames.ids().iter().flat_map(|id| state.window.suspects(id)).collect(),
+            suspects: ids.iter().flat_map(|id| state.window.suspects(id)).collect(),
             unknown: Span { partition: self.partition.id, from: state.window.checked_up_to(), to: state.end },
         }
     }

@@ -208,7 +208,7 @@ mod tests {
             append(&cache, &head, first..first + 100);
             assert!(head.state.lock().window.bytes() <= cache.bytes() && cache.bytes() <= 10 * LEAST_BYTES);
         }
-        let lookup = head.look_up(&frames(5..6));
+        let lookup = head.look_up(frames(5..6).ids());
         assert_eq!(lookup.suspects, [Offset(5)]);
         assert!(lookup.unknown.from > Offset(1000) && lookup.unknown.to == Offset(10_000));
     }

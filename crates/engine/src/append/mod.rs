@@ -1,6 +1,7 @@
 //! From a request's messages to appends: sort them by partition, find each partition's head, and drop duplicates.
 //! All of that is read here, before a commit is queued.
 
+mod checked;
 mod dedup;
 mod draft;
 mod head;
@@ -8,9 +9,11 @@ mod head_cache;
 mod heads;
 mod ids;
 mod parts;
+mod search;
 mod window;
 
-pub(crate) use dedup::{Checked, Deduplicator, Incoming};
+pub(crate) use checked::Checked;
+pub(crate) use dedup::{Deduplicator, Incoming};
 pub use draft::Placed;
 pub(crate) use draft::{Draft, Duplicates};
 pub(crate) use head::Head;

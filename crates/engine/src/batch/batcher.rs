@@ -1,5 +1,5 @@
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -25,6 +25,9 @@ pub(crate) trait Work: Send + Sync + 'static {
 type ReplyTo<W> = oneshot::Sender<Result<<W as Work>::Reply>>;
 
 pub(crate) struct Batcher<W: Work>(Arc<Inner<W>>);
+
+/// Finds a batcher again for as long as anyone holds it or it has work.
+pub(crate) struct WeakBatcher<W: Work>(Weak<Inner<W>>);
 
 struct Inner<W: Work> {
     context: Arc<Context>,
@@ -55,6 +58,16 @@ impl<W: Work> Batcher<W> {
 
     pub(crate) fn delay(&self) -> Duration {
         self.0.queue.lock().delay(Instant::now())
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakBatcher<W> {
+        WeakBatcher(Arc::downgrade(&self.0))
+    }
+}
+
+impl<W: Work> WeakBatcher<W> {
+    pub(crate) fn upgrade(&self) -> Option<Batcher<W>> {
+        self.0.upgrade().map(Batcher)
     }
 }
 

@@ -4,5 +4,5 @@
 mod batcher;
 mod job_queue;
 
-pub(crate) use batcher::{Batcher, Work};
+pub(crate) use batcher::{Batcher, WeakBatcher, Work};
 pub(crate) use job_queue::{Job, Limits, ROW_WEIGHT};

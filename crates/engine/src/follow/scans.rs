@@ -133,7 +133,7 @@ impl Unfinished {
             return;
         };
         scan.after = after;
-        let queue = if scan.is_awaited { &mut self.awaited } else { &mut self.others };
-        queue.push_back(group.id());
+        let turns = if scan.is_awaited { &mut self.awaited } else { &mut self.others };
+        turns.push_back(group.id());
     }
 }

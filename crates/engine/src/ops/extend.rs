@@ -20,7 +20,7 @@ pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, second
     let wanted_until = session.now().plus(seconds.into());
     let mut updates = updates_under(session, tenant, lease);
     if updates.is_empty() || session.context.resources.has_peers.load(Relaxed) {
-        catch_up_on(session, &[lease]).await?;
+        catch_up_on(session, lease).await?;
         updates = updates_under(session, tenant, lease);
     }
     let mut retries = Retries::default();

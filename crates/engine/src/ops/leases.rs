@@ -3,21 +3,16 @@
 use uuid::Uuid;
 
 use crate::error::Result;
-use crate::model::{Condition, CursorKey, CursorUpdate, IdMap, Lease, Progress};
+use crate::model::{Condition, CursorKey, CursorUpdate, Lease, Progress};
 use crate::session::Session;
 
-/// Returns once this broker knows every cursor that was held under these leases at the call.
-pub(super) async fn catch_up_on(session: &Session, leases: &[Lease]) -> Result<()> {
+/// Returns once this broker knows every cursor that was held under the lease at the call.
+pub(super) async fn catch_up_on(session: &Session, lease: Lease) -> Result<()> {
     session.sync().await?;
-    let mut sharers = IdMap::default();
-    for lease in leases {
-        if !sharers.contains_key(&lease.group)
-            && let Some(group) = session.catalog.group(lease.group)
-        {
-            sharers.insert(lease.group, session.catalog.lease_sharers(&group));
-        }
+    match session.catalog.group(lease.group) {
+        Some(group) => session.scanned(&session.catalog.lease_sharers(&group)).await,
+        None => Ok(()),
     }
-    session.scanned(&Vec::from_iter(sharers.into_values().flatten())).await
 }
 
 /// For each cursor that is held under the lease, an update that changes nothing and applies only while the lease lives.

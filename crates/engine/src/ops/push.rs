@@ -35,7 +35,10 @@ async fn try_push(
 ) -> Result<()> {
     let drafts = draft(session, pending, Duplicates::Drop, retries).await?;
     let is_stored = commit_drafts(session, pending, &drafts, Commit::default(), placed).await?;
-    let mut is_stored = is_stored.into_iter();
-    pending.retain(|_| is_stored.next() == Some(false));
+    for (part, is_stored) in std::mem::take(pending).into_iter().zip(is_stored) {
+        if !is_stored {
+            pending.push(part);
+        }
+    }
     Ok(())
 }

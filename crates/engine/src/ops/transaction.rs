@@ -128,19 +128,22 @@ impl Attempt<'_> {
     /// The commit checks each lease that an ack is made under. For every other required lease, this gives an update
     /// that changes nothing, so that the commit checks it too.
     async fn guard_required_leases(&self, changes: impl Iterator<Item = &Change>) -> Result<Guards> {
-        let mut guarded: IdSet<_> = changes.map(|change| change.lease).collect();
-        let mut unguarded = self.transaction.required_leases.to_vec();
-        unguarded.retain(|lease| guarded.insert(lease.id));
         let guard_for = |lease| updates_under(self.session, self.transaction.tenant, lease).into_iter().next();
-
-        let unknown: Vec<Lease> = unguarded.iter().copied().filter(|lease| guard_for(*lease).is_none()).collect();
-        if !unknown.is_empty() {
-            catch_up_on(self.session, &unknown).await?;
-        }
+        let mut guarded: IdSet<_> = changes.map(|change| change.lease).collect();
         let mut guards = Vec::new();
-        for lease in unguarded {
-            let Some(guard) = guard_for(lease) else { return Ok(Guards::LeaseLost(lease)) };
+        for &lease in self.transaction.required_leases {
+            if guarded.contains(&lease.id) {
+                continue;
+            }
+            let mut guard = guard_for(lease);
+            if guard.is_none() {
+                // This also brings the later leases, unless the backlog of their group is still being read.
+                catch_up_on(self.session, lease).await?;
+                guard = guard_for(lease);
+            }
+            let Some(guard) = guard else { return Ok(Guards::LeaseLost(lease)) };
             guards.push(guard);
+            guarded.insert(lease.id);
         }
         Ok(Guards::Updates(guards))
     }

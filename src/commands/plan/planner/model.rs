@@ -22,6 +22,12 @@ const UTILISATION: f64 = 0.82;
 /// Statements overlap, so a request waits for only this share of a commit's rows.
 const ROWS_WAITED_FOR: f64 = 0.6;
 
+/// A statement takes no more pushes past this.
+const STATEMENT_BYTES: f64 = 4e6;
+const WAL_BYTES_PER_COMMIT: f64 = 400.0;
+const WAL_BYTES_PER_SEGMENT: f64 = 280.0;
+const WAL_BYTES_PER_CURSOR: f64 = 130.0;
+
 /// The rate at which something runs out.
 #[derive(Clone, Serialize)]
 pub(crate) struct Limit {
@@ -29,12 +35,6 @@ pub(crate) struct Limit {
     pub(crate) rate: f64,
     pub(crate) arithmetic: String,
 }
-
-/// A statement takes no more pushes past this.
-const STATEMENT_BYTES: f64 = 4e6;
-const WAL_BYTES_PER_COMMIT: f64 = 400.0;
-const WAL_BYTES_PER_SEGMENT: f64 = 280.0;
-const WAL_BYTES_PER_CURSOR: f64 = 130.0;
 
 /// The commits behind a rate of messages.
 pub(super) struct Pace {

@@ -13,7 +13,7 @@ const RIGHT: f64 = 330.0;
 const TOP: f64 = 8.0;
 const BOTTOM: f64 = 118.0;
 /// Samples that are this many steps apart, or more, have no line between them.
-const MOST_JOINED_STEPS: f64 = 3.0;
+const GAP_STEPS: f64 = 3.0;
 
 pub(super) struct Line<'a> {
     pub(super) name: &'a str,
@@ -64,7 +64,7 @@ impl Timeline {
         for sample in &self.samples {
             let Some(value) = (line.value)(sample) else { continue };
             let x = RIGHT - (RIGHT - LEFT) * self.now.since(sample.at) / self.span;
-            let is_joined = sample.at.since(last) < MOST_JOINED_STEPS * self.step;
+            let is_joined = sample.at.since(last) < GAP_STEPS * self.step;
             let command = if is_joined { 'L' } else { 'M' };
             // A stroke of no length makes a lone sample show as a dot.
             let _ = write!(path, "{command}{x:.1} {:.1}h0", y(value));

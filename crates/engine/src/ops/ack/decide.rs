@@ -1,6 +1,7 @@
 //! Works out what each set of acks comes to. However many sets there are, it takes a few statements at most.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use freshq_protocol::Time;
 
@@ -69,23 +70,37 @@ async fn locate_all<'a>(session: &Session, sender: &Sender, sets: &[&'a AckSet<'
 
 /// A refusal that rests on memory alone may be out of date. So its cursor is read, and then the set is decided again.
 pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_>]) -> Result<Vec<Decision>> {
-    let located = locate_all(session, sender, &Vec::from_iter(sets)).await?;
+    let sets = Vec::from_iter(sets);
+    let mut located = locate_all(session, sender, &sets).await?;
     let mut decisions = decide_from_memory(session, sender, &located).await?;
 
-    let doubted: Vec<usize> = (0..sets.len()).filter(|index| decisions[*index].refuses_any()).collect();
+    if refused(&decisions).into_iter().any(|index| journal_may_tell_more(session, &located[index])) {
+        Box::pin(session.sync()).await?;
+        located = locate_all(session, sender, &sets).await?;
+        decisions = decide_from_memory(session, sender, &located).await?;
+    }
+
+    let doubted = refused(&decisions);
     if !doubted.is_empty() {
-        let may_lack_its_group =
-            |index: &usize| located[*index].group.is_none() || sets[*index].address.lease.is_none();
-        if doubted.iter().any(may_lack_its_group) {
-            Box::pin(session.sync()).await?;
-        }
-        let doubted_sets: Vec<&AckSet<'_>> = doubted.iter().map(|index| &sets[*index]).collect();
+        let doubted_sets: Vec<&AckSet<'_>> = doubted.iter().map(|index| sets[*index]).collect();
         let again = Box::pin(decide_afresh(session, sender, &doubted_sets)).await?;
         for (index, decision) in doubted.into_iter().zip(again) {
             decisions[index] = decision;
         }
     }
     Ok(decisions)
+}
+
+/// The indexes of the decisions that refuse an ack.
+fn refused(decisions: &[Decision]) -> Vec<usize> {
+    (0..decisions.len()).filter(|index| decisions[*index].refuses_any()).collect()
+}
+
+/// The set may be for a group that this broker has not heard of yet. Or another broker has just given its lease: the
+/// next look at the journal reads that cursor in any case, so reading it here would be the same work twice.
+fn journal_may_tell_more(session: &Session, refused: &Located<'_>) -> bool {
+    let may_lack_its_group = refused.group.is_none() || refused.set.address.lease.is_none();
+    may_lack_its_group || session.context.resources.has_peers.load(Relaxed)
 }
 
 async fn decide_afresh(session: &Session, sender: &Sender, sets: &[&AckSet<'_>]) -> Result<Vec<Decision>> {

@@ -233,6 +233,25 @@ begin
         end;
 end $$;
 
+-- Where every group stands on these partitions. Brokers ask this of each partition that another has
+-- appended to, so it reads each head only once, however many groups there are.
+create function freshq.positions_on(partition_ids int8[]) returns setof freshq.track language plpgsql stable as $$
+begin
+    return query
+    select g.id, head.partition, p.name collate "default", head.next,
+        case when place.position < head.next then (
+            select s.at from freshq.segments s where s.partition = head.partition and s.next > place.position
+            order by s.next limit 1) end,
+        coalesce(stored.version, 0), place.position, coalesce(stored.lease, 0), coalesce(stored.lease_end, 0),
+        coalesce(stored.until, 'epoch'), coalesce(stored.consumed, 0), stored.trouble
+    from unnest(partition_ids) wanted(partition)
+        cross join freshq.head(wanted.partition) head
+        cross join lateral (select p.name from freshq.partitions p where p.id = head.partition limit 1) p
+        cross join lateral (select g.id, g.start_at from freshq.groups g where g.queue = head.queue offset 0) g
+        left join freshq.cursor(g.id, head.partition) stored on true
+        cross join lateral (select freshq.position(head, stored.position, g.start_at) as position offset 0) place;
+end $$;
+
 -- The ids of each span of offsets, as a row for each segment, whether that is kept or deleted.
 create function freshq.read_ids(epoch timestamptz, partition_ids int8[], froms int8[], tos int8[])
 returns table (ordinal int8, first_offset int8, created_at timestamptz, hashes bytea) language plpgsql stable as $$
@@ -449,8 +468,9 @@ begin
     for routine in
         select p.oid::regprocedure as signature, p.proname as name from pg_proc p
         where p.pronamespace = 'freshq'::regnamespace and p.proname in (
-            'open_heads', 'write_parts', 'write_whole', 'find_locked', 'read_ids', 'read_segments_within',
-            'ensure_queues', 'configure_queue', 'ensure_groups', 'set_promise', 'announce_states')
+            'open_heads', 'write_parts', 'write_whole', 'find_locked', 'positions_on', 'read_ids',
+            'read_segments_within', 'ensure_queues', 'configure_queue', 'ensure_groups', 'set_promise',
+            'announce_states')
     loop
         execute format('alter function %s set plan_cache_mode = force_generic_plan set jit = off
             set enable_seqscan = off set enable_bitmapscan = off set lock_timeout = ''50ms''', routine.signature);

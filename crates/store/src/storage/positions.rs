@@ -46,7 +46,7 @@ pub(crate) async fn on_partitions(
     class: Class,
     partitions: &[PartitionId],
 ) -> StorageResult<Vec<Position>> {
-    let sql = "select * from freshq.partition_tracks($1)";
+    let sql = "select * from freshq.positions_on($1)";
     let rows = database.query(class, sql, &[&column(partitions, |id| id.0)]).await?;
     Ok(rows.iter().map(read_position).collect())
 }

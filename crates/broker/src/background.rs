@@ -20,8 +20,10 @@ use crate::upkeep::{self, JournalTrimmer};
 const MONITOR_EVERY: Duration = Duration::from_secs(1);
 const TRIM_JOURNAL_EVERY: Duration = Duration::from_secs(5);
 const RESTART_AFTER: Duration = Duration::from_secs(1);
-/// Wake-ups that would be closer together than this become one.
-const WAKEUP_GAP: Duration = Duration::from_millis(5);
+const SHORTEST_WAKEUP_GAP: Duration = Duration::from_millis(5);
+/// It is below the 50 ms after which a broker with a waiting pop reads the journal unasked.
+const LONGEST_WAKEUP_GAP: Duration = Duration::from_millis(40);
+const ROUND_TRIPS_BETWEEN_WAKEUPS: u32 = 8;
 /// While a broker is alone, it looks only this often whether a commit needs a wake-up after all.
 const WAKEUP_GAP_WHILE_ALONE: Duration = Duration::from_millis(50);
 
@@ -179,12 +181,19 @@ async fn send_wakeups(services: Arc<Services>) {
     loop {
         services.engine.committed().await;
         if services.promises.brokers() > 1 {
+            let asked = Instant::now();
             let _ = services.store.peers().wake(services.promises.broker_id()).await;
-            sleep(WAKEUP_GAP).await;
+            sleep(wakeup_gap(asked.elapsed())).await;
         } else {
             sleep(WAKEUP_GAP_WHILE_ALONE).await;
         }
     }
+}
+
+/// Wake-ups that would be closer together than this become one. Each makes every other broker read the journal, so
+/// the gap grows when the database is slow to answer.
+fn wakeup_gap(round_trip: Duration) -> Duration {
+    (round_trip * ROUND_TRIPS_BETWEEN_WAKEUPS).clamp(SHORTEST_WAKEUP_GAP, LONGEST_WAKEUP_GAP)
 }
 
 async fn hear_wakeups(services: Arc<Services>) {

@@ -68,31 +68,32 @@ async fn locate_all<'a>(session: &Session, sender: &Sender, sets: &[&'a AckSet<'
     Ok(sets.iter().zip(groups).map(|(set, group)| Located { set, group }).collect())
 }
 
-/// A refusal that rests on memory alone may be out of date. So its cursor is read, and then the set is decided again.
+/// A refusal that rests on memory alone may be out of date. So the journal is read if that can help, and then the
+/// cursors of the sets that are still refused. After each read, the sets are decided again.
 pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_>]) -> Result<Vec<Decision>> {
     let sets = Vec::from_iter(sets);
     let mut located = locate_all(session, sender, &sets).await?;
     let mut decisions = decide_from_memory(session, sender, &located).await?;
 
-    if refused(&decisions).into_iter().any(|index| journal_may_tell_more(session, &located[index])) {
+    let doubted = refused_indexes(&decisions);
+    if doubted.iter().any(|index| journal_may_tell_more(session, &located[*index])) {
         Box::pin(session.sync()).await?;
         located = locate_all(session, sender, &sets).await?;
         decisions = decide_from_memory(session, sender, &located).await?;
     }
 
-    let doubted = refused(&decisions);
-    if !doubted.is_empty() {
-        let doubted_sets: Vec<&AckSet<'_>> = doubted.iter().map(|index| sets[*index]).collect();
+    let still_doubted = refused_indexes(&decisions);
+    if !still_doubted.is_empty() {
+        let doubted_sets: Vec<&AckSet<'_>> = still_doubted.iter().map(|index| sets[*index]).collect();
         let again = Box::pin(decide_afresh(session, sender, &doubted_sets)).await?;
-        for (index, decision) in doubted.into_iter().zip(again) {
+        for (index, decision) in still_doubted.into_iter().zip(again) {
             decisions[index] = decision;
         }
     }
     Ok(decisions)
 }
 
-/// The indexes of the decisions that refuse an ack.
-fn refused(decisions: &[Decision]) -> Vec<usize> {
+fn refused_indexes(decisions: &[Decision]) -> Vec<usize> {
     (0..decisions.len()).filter(|index| decisions[*index].refuses_any()).collect()
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Proves that `cargo install --git` and the packaged crates each give a freshq that serves.
 # The first reads the last commit, not the working tree.
+# With CARGO_TARGET_DIR set to an earlier build's folder, the dependencies are not compiled again.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -29,9 +30,9 @@ cd "$scratch"
 cargo install --quiet --debug --locked --git "file://$checkout" --root from-git freshq
 serves from-git/bin/freshq from-git
 
-cargo package --quiet --workspace --no-verify --allow-dirty --manifest-path "$checkout/Cargo.toml"
+cargo package --quiet --workspace --no-verify --allow-dirty --target-dir "$scratch" --manifest-path "$checkout/Cargo.toml"
 patches=()
-for crate in "$CARGO_TARGET_DIR"/package/freshq-*.crate; do
+for crate in "$scratch"/package/freshq-*.crate; do
     tar -xzf "$crate"
     folder=$(basename "$crate" .crate)
     name=${folder%-*}

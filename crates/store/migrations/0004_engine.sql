@@ -27,6 +27,9 @@ end $$;
 create function freshq.open_heads(epoch timestamptz, queue_ids int4[], names text[], windows_from timestamptz[])
 returns table (ordinal int8, partition int8, version int8, next int8, window_start int8) language plpgsql as $$
 #variable_conflict use_column
+declare
+    -- An element for each wanted partition, which is null unless this call created it.
+    created_ids int8[];
 begin
     perform freshq.check_epoch(epoch);
     with missing as materialized (
@@ -39,12 +42,24 @@ begin
         insert into freshq.partitions (queue, name, created_at)
         select queue, name, now() from missing where queue = any(array(select id from live_queues))
         order by queue, name collate "C"
-        on conflict (queue, name) do nothing returning id, queue
+        on conflict (queue, name) do nothing returning id, queue, name
     ), created_heads as (
         insert into freshq.heads (partition, queue, since) select id, queue, now() from created
+    ), tallied as (
+        insert into freshq.tallies (queue, partitions) select queue, count(*) from created group by queue
     )
-    insert into freshq.tallies (queue, partitions) select queue, count(*) from created group by queue;
+    select array_agg(created.id order by wanted.ordinal) into created_ids
+    from unnest(queue_ids, names) with ordinality wanted(queue, name, ordinal)
+        -- A left join gives the same rows, but may run as a nested loop, in quadratic time.
+        full join created using (queue, name);
 
+    -- A new partition is empty, so its head need not be read.
+    return query
+    select created.ordinal, created.id, 0::int8, 0::int8, 0::int8
+    from unnest(created_ids) with ordinality created(id, ordinal)
+    where created.id is not null;
+
+    -- This is a statement of its own, so that it sees what another broker has created meanwhile.
     return query
     select wanted.ordinal, head.partition, head.version, head.next, case
         when head.at < wanted.window_from then head.next
@@ -53,9 +68,11 @@ begin
         else coalesce((
             select spent.next - length(spent.hashes) / 16 from freshq.spent_hashes spent
             where spent.partition = head.partition order by spent.next limit 1), head.low) end
-    from unnest(queue_ids, names, windows_from) with ordinality wanted(queue, name, window_from, ordinal),
+    from unnest(queue_ids, names, windows_from, created_ids)
+            with ordinality wanted(queue, name, window_from, created_id, ordinal),
         lateral (select p.id from freshq.partitions p where p.queue = wanted.queue and p.name = wanted.name limit 1) p,
-        freshq.head(p.id) head;
+        freshq.head(p.id) head
+    where wanted.created_id is null;
 end $$;
 
 -- Appends one segment to each partition, and replaces cursors. Each applies, or does not, by itself.

@@ -1,14 +1,31 @@
-use freshq_engine::model::{Commit, CursorKey, NewQueue, Offset, Selector, Subscription};
-use freshq_engine::storage::SeekTarget;
+use freshq_engine::model::{Commit, CursorKey, NewQueue, Offset, QueueId, Selector, Subscription};
+use freshq_engine::storage::{SeekTarget, WantedHead};
 use freshq_protocol::Time;
 
 use super::{Fixture, TENANT, append, on_both_storages};
 
 on_both_storages!(
+    heads_that_are_opened_together_each_get_their_own_answer,
     the_first_subscription_fixes_a_start_and_new_means_since_the_group_exists,
     a_seek_or_a_reset_fences_off_older_updates,
     a_deleted_queue_takes_nothing_and_its_name_starts_afresh,
 );
+
+async fn heads_that_are_opened_together_each_get_their_own_answer(it: &Fixture) {
+    let storage = it.storage();
+    it.push(&it.a, &["1"]).await;
+    storage.ensure_queues(&[NewQueue::listed(TENANT, "other")]).await.unwrap();
+    let queues = storage.queues(None).await.unwrap();
+    let other = queues.iter().map(|record| record.queue.id).find(|id| *id != it.queue).unwrap();
+    let gone = QueueId(1000);
+    let names = [(it.queue, "z"), (gone, "z"), (it.queue, "a"), (other, "z"), (it.queue, "y"), (it.queue, "z")];
+    let wanted = names.map(|(queue, name)| WantedHead { queue, name: name.into(), window_from: Time::EPOCH });
+
+    let opened = storage.open_heads(it.epoch, &wanted).await.unwrap();
+    let ends = Vec::from_iter(opened.iter().map(|head| Some(head.as_ref()?.end.0)));
+    assert_eq!(ends, [Some(0), None, Some(1), Some(0), Some(0), Some(0)]);
+    assert_eq!(opened, storage.open_heads(it.epoch, &wanted).await.unwrap(), "created heads are as they are stored");
+}
 
 async fn the_first_subscription_fixes_a_start_and_new_means_since_the_group_exists(it: &Fixture) {
     let storage = it.storage();

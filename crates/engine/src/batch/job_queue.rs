@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshq_admission::Vegas;
 use tokio::time::Instant;
 
-use crate::model::{IdSet, PartitionId};
+use crate::model::{GroupId, IdSet, PartitionId};
 
 /// Weights are in bytes of messages. Finding or changing one row costs the storage about as much as this many.
 pub(crate) const ROW_WEIGHT: usize = 1000;
@@ -16,11 +16,21 @@ const STATEMENT_WEIGHT: usize = 100 * ROW_WEIGHT;
 /// throughput.
 const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
 
+/// A row that many jobs need, and that a statement keeps locked until it has committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Lock {
+    /// Taken to append to a partition.
+    Head(PartitionId),
+    /// Taken to create a cursor of a group.
+    Group(GroupId),
+}
+
 pub(crate) trait Job: Send + Sync + 'static {
     fn weight(&self) -> usize;
 
-    /// Two statements that append to one partition would only wait for each other, so they are not sent together.
-    fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
+    /// Two statements that need the same lock are not in flight together. One would only wait for the other, and
+    /// behind a slow commit it would give up, as if a stranger held the row.
+    fn locks(&self) -> impl Iterator<Item = Lock> {
         std::iter::empty()
     }
 
@@ -70,7 +80,7 @@ pub(super) struct JobQueue<J, R> {
     urgent: VecDeque<Waiting<J, R>>,
     ordinary: VecDeque<Waiting<J, R>>,
     waiting_weight: usize,
-    partitions_in_flight: IdSet<PartitionId>,
+    locks_in_flight: IdSet<Lock>,
     /// Each sender has at most one statement in flight.
     senders: usize,
     limiter: Vegas,
@@ -83,7 +93,7 @@ impl<J: Job, R> JobQueue<J, R> {
             urgent: VecDeque::new(),
             ordinary: VecDeque::new(),
             waiting_weight: 0,
-            partitions_in_flight: IdSet::default(),
+            locks_in_flight: IdSet::default(),
             senders: 0,
             limiter: Vegas::new(limits.statements - 1),
         }
@@ -116,21 +126,22 @@ impl<J: Job, R> JobQueue<J, R> {
     pub(super) fn next_batch(&mut self) -> Option<Batch<J, R>> {
         let mut batch = Batch { jobs: Vec::new(), reply_to: Vec::new(), weight: 0 };
         if self.may_send_beside(self.senders - 1) {
-            self.take_urgent(&mut batch);
-            self.take_ordinary(&mut batch);
+            // Urgent jobs stop at half of a statement, so that the others are not starved.
+            batch.fill_from(&mut self.urgent, self.limits.weight.div_ceil(2), &self.locks_in_flight);
+            batch.fill_from(&mut self.ordinary, self.limits.weight, &self.locks_in_flight);
         }
         if batch.jobs.is_empty() {
             self.senders -= 1;
             return None;
         }
         self.waiting_weight -= batch.weight;
-        self.partitions_in_flight.extend(batch.jobs.iter().flat_map(Job::appends_to));
+        self.locks_in_flight.extend(batch.jobs.iter().flat_map(Job::locks));
         Some(batch)
     }
 
     pub(super) fn finish(&mut self, batch: &Batch<J, R>, round_trip: Duration) {
-        for partition in batch.jobs.iter().flat_map(Job::appends_to) {
-            self.partitions_in_flight.remove(&partition);
+        for lock in batch.jobs.iter().flat_map(Job::locks) {
+            self.locks_in_flight.remove(&lock);
         }
         let demand = self.senders + usize::from(self.waiting_weight > 0);
         self.limiter.observe(round_trip, (STATEMENT_WEIGHT + batch.weight) as f64, demand);
@@ -149,35 +160,28 @@ impl<J: Job, R> JobQueue<J, R> {
     fn may_send_beside(&self, others: usize) -> bool {
         others == 0 || (others < self.statement_limit() && self.waiting_weight >= WORTH_A_STATEMENT)
     }
+}
 
-    /// They fill at most half of a statement, so that the others are not starved.
-    fn take_urgent(&mut self, batch: &mut Batch<J, R>) {
-        while let Some(waiting) = self.urgent.pop_front_if(|_| batch.weight <= self.limits.weight / 2) {
-            batch.add(waiting);
-        }
-    }
-
-    /// A job that must wait for one of its partitions also keeps later jobs off its others. Otherwise a job with
-    /// many partitions might never find them all free.
-    fn take_ordinary(&mut self, batch: &mut Batch<J, R>) {
+impl<J: Job, R> Batch<J, R> {
+    /// Takes jobs until it weighs `full_weight`. A job that must wait for one of its locks also keeps later jobs off
+    /// its others. Otherwise a job with many locks might never find them all free.
+    fn fill_from(&mut self, queue: &mut VecDeque<Waiting<J, R>>, full_weight: usize, locks_in_flight: &IdSet<Lock>) {
         let mut held_back = Vec::new();
         let mut kept_free = IdSet::default();
-        while let Some(waiting) = self.ordinary.pop_front_if(|_| batch.weight < self.limits.weight) {
-            let is_busy = |partition| self.partitions_in_flight.contains(&partition) || kept_free.contains(&partition);
-            if !self.partitions_in_flight.is_empty() && waiting.job.appends_to().any(is_busy) {
-                kept_free.extend(waiting.job.appends_to());
+        while let Some(waiting) = queue.pop_front_if(|_| self.weight < full_weight) {
+            let is_busy = |lock| locks_in_flight.contains(&lock) || kept_free.contains(&lock);
+            if !locks_in_flight.is_empty() && waiting.job.locks().any(is_busy) {
+                kept_free.extend(waiting.job.locks());
                 held_back.push(waiting);
             } else {
-                batch.add(waiting);
+                self.add(waiting);
             }
         }
         for waiting in held_back.into_iter().rev() {
-            self.ordinary.push_front(waiting);
+            queue.push_front(waiting);
         }
     }
-}
 
-impl<J, R> Batch<J, R> {
     fn add(&mut self, waiting: Waiting<J, R>) {
         self.jobs.push(waiting.job);
         self.reply_to.push(waiting.reply_to);
@@ -189,20 +193,32 @@ impl<J, R> Batch<J, R> {
 mod tests {
     use super::*;
 
-    /// Appends to these partitions, and is urgent if there are none.
-    struct Heavy(Vec<i64>);
+    /// Needs these locks, and is urgent if it appends to no partition.
+    struct Heavy(Vec<Lock>);
+
+    fn push(partitions: &[i64]) -> Heavy {
+        Heavy(partitions.iter().map(|id| Lock::Head(PartitionId(*id))).collect())
+    }
+
+    fn first_claim(group: i32) -> Heavy {
+        Heavy(vec![Lock::Group(GroupId(group))])
+    }
+
+    fn ack() -> Heavy {
+        Heavy(Vec::new())
+    }
 
     impl Job for Heavy {
         fn weight(&self) -> usize {
             WORTH_A_STATEMENT
         }
 
-        fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
-            self.0.iter().copied().map(PartitionId)
+        fn locks(&self) -> impl Iterator<Item = Lock> {
+            self.0.iter().copied()
         }
 
         fn is_urgent(&self) -> bool {
-            self.0.is_empty()
+            !self.locks().any(|lock| matches!(lock, Lock::Head(_)))
         }
 
         fn ends_with_its_request(&self) -> bool {
@@ -214,13 +230,13 @@ mod tests {
     fn a_partition_is_in_one_statement_at_a_time_and_keeps_its_order() {
         let mut queue = JobQueue::new(Limits::SHARED);
         let now = Instant::now();
-        assert!(queue.add(Heavy(vec![1]), "first", now));
+        assert!(queue.add(push(&[1]), "first", now));
         let first = queue.next_batch().unwrap();
 
-        assert!(queue.add(Heavy(vec![1, 2]), "wide", now));
-        assert!(!queue.add(Heavy(vec![2]), "behind the wide one", now));
-        queue.add(Heavy(vec![3]), "free", now);
-        queue.add(Heavy(vec![]), "urgent", now);
+        assert!(queue.add(push(&[1, 2]), "wide", now));
+        assert!(!queue.add(push(&[2]), "behind the wide one", now));
+        queue.add(push(&[3]), "free", now);
+        queue.add(ack(), "urgent", now);
         assert_eq!(queue.next_batch().unwrap().reply_to, ["urgent", "free"]);
 
         queue.finish(&first, Duration::from_millis(1));
@@ -229,11 +245,29 @@ mod tests {
     }
 
     #[test]
+    fn the_cursors_of_a_group_are_created_by_one_statement_at_a_time() {
+        let mut queue = JobQueue::new(Limits::SHARED);
+        let now = Instant::now();
+        queue.add(first_claim(1), "first", now);
+        let first = queue.next_batch().unwrap();
+
+        assert!(queue.add(first_claim(1), "second", now));
+        queue.add(first_claim(2), "other group", now);
+        queue.add(ack(), "ack", now);
+        queue.add(push(&[1]), "push", now);
+        queue.add(first_claim(1), "third", now);
+        assert_eq!(queue.next_batch().unwrap().reply_to, ["other group", "ack", "push"]);
+
+        queue.finish(&first, Duration::from_millis(1));
+        assert_eq!(queue.next_batch().unwrap().reply_to, ["second", "third"]);
+    }
+
+    #[test]
     fn an_abandoned_job_leaves_the_queue_only_if_it_ends_with_its_request() {
         let mut queue = JobQueue::new(Limits::SHARED);
-        queue.add(Heavy(vec![1]), "abandoned push", Instant::now());
-        queue.add(Heavy(vec![]), "abandoned ack", Instant::now());
-        queue.add(Heavy(vec![2]), "push", Instant::now());
+        queue.add(push(&[1]), "abandoned push", Instant::now());
+        queue.add(ack(), "abandoned ack", Instant::now());
+        queue.add(push(&[2]), "push", Instant::now());
         queue.remove_abandoned(|name| name.starts_with("abandoned"));
         assert_eq!(queue.next_batch().unwrap().reply_to, ["abandoned ack", "push"]);
         assert_eq!(queue.waiting_weight, 0);
@@ -242,8 +276,8 @@ mod tests {
     #[test]
     fn large_jobs_share_no_statement() {
         let mut queue = JobQueue::new(Limits::EACH_ALONE);
-        for partitions in [vec![], vec![], vec![1]] {
-            queue.add(Heavy(partitions), (), Instant::now());
+        for job in [ack(), ack(), push(&[1])] {
+            queue.add(job, (), Instant::now());
         }
         assert_eq!(queue.next_batch().unwrap().jobs.len(), 1);
     }

@@ -5,4 +5,4 @@ mod batcher;
 mod job_queue;
 
 pub(crate) use batcher::{Batcher, WeakBatcher, Work};
-pub(crate) use job_queue::{Job, Limits, ROW_WEIGHT};
+pub(crate) use job_queue::{Job, Limits, Lock, ROW_WEIGHT};

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::merge::Merged;
 use super::outcome::{Outcome, Outcomes};
 use super::record::Recorder;
-use crate::batch::{Job, ROW_WEIGHT, Work};
+use crate::batch::{Job, Lock, ROW_WEIGHT, Work};
 use crate::error::Result;
 use crate::follow::Follower;
-use crate::model::{Append, Atomicity, Commit, PartitionId, Written};
+use crate::model::{Append, Atomicity, Commit, Version, Written};
 use crate::stats::Committed;
 use crate::storage::{LockedRows, StorageError, StorageResult};
 
@@ -39,8 +39,10 @@ impl Job for Commit {
         self.bytes() + self.rows() * ROW_WEIGHT
     }
 
-    fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
-        self.appends.iter().map(|append| append.partition.id)
+    fn locks(&self) -> impl Iterator<Item = Lock> {
+        let new_cursors = self.cursor_updates.iter().filter(|update| update.cursor.version == Version::UNSTORED);
+        let groups = new_cursors.map(|update| Lock::Group(update.key.group));
+        self.appends_to().map(Lock::Head).chain(groups)
     }
 
     /// A backlog of pushes must not hold up the claims and acks that drain the queues.
@@ -81,7 +83,7 @@ impl Writer {
     }
 
     async fn write_around_locks(&self, commits: &[Commit]) -> StorageResult<Vec<Reply>> {
-        let heads: Vec<_> = commits.iter().flat_map(Job::appends_to).collect();
+        let heads: Vec<_> = commits.iter().flat_map(Commit::appends_to).collect();
         let cursors: Vec<_> = commits.iter().flat_map(|commit| &commit.cursor_updates).map(|one| one.key).collect();
         let locked = self.recorder.context.storage().find_locked(&heads, &cursors).await?;
         self.write(commits, &locked).await

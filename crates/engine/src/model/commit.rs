@@ -8,7 +8,7 @@ use freshq_protocol::Time;
 use super::cursor::{Cursor, CursorKey};
 use super::dead_letter::NewDeadLetter;
 use super::frames::Frames;
-use super::ids::{DeadLetterId, Offset, StagedId, Version};
+use super::ids::{DeadLetterId, Offset, PartitionId, StagedId, Version};
 use super::segment::Partition;
 
 #[derive(Clone, Debug, Default)]
@@ -46,6 +46,10 @@ impl Commit {
             + self.dead_letters.len()
             + self.replayed.len()
             + self.unstaged.len()
+    }
+
+    pub fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
+        self.appends.iter().map(|append| append.partition.id)
     }
 
     /// The bytes of its messages.

@@ -79,13 +79,15 @@ impl Postgres {
 
     /// Runs `pg_ctl`.
     pub(crate) fn control(&self, arguments: &[&str]) {
-        run(self
-            .program("pg_ctl")
-            .arg("-D")
-            .arg(self.data())
-            .arg("-l")
-            .arg(self.folder.path().join("log"))
-            .args(arguments));
+        run(self.program("pg_ctl").arg("-D").arg(self.data()).arg("-l").arg(self.log_file()).args(arguments));
+    }
+
+    fn log_file(&self) -> PathBuf {
+        self.folder.path().join("log")
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.log_file()).unwrap()
     }
 
     pub(crate) fn crash(&self) {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use freshq_protocol::Time;
+use tokio::time::timeout;
 
 use super::locate::{NamedLease, Sender, locate};
 use super::resends::{Judged, forgive_resends};
@@ -18,6 +20,9 @@ use crate::model::{
     Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, Offset, Progress, Queue, Span, Version,
 };
 use crate::session::Session;
+
+/// A look at the journal covers every queue, so it can be slow for reasons that have nothing to do with an ack.
+const WAIT_FOR_JOURNAL: Duration = Duration::from_millis(50);
 
 /// What a set comes to, if its change is applied.
 pub(crate) struct Decision {
@@ -54,6 +59,11 @@ impl Located<'_> {
         Some(CursorKey { group: self.group.as_ref()?.id(), partition: self.set.address.partition })
     }
 
+    /// Whether it may be for a group that this broker has not heard of yet.
+    fn may_lack_its_group(&self) -> bool {
+        self.group.is_none() || self.set.address.lease.is_none()
+    }
+
     /// From its cursor to the last message that has been delivered. None if no message has been completed there.
     fn open_span(&self) -> Option<Span> {
         let partition = self.set.address.partition;
@@ -76,8 +86,8 @@ pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_
     let mut decisions = decide_from_memory(session, sender, &located).await?;
 
     let doubted = refused_indexes(&decisions);
-    if doubted.iter().any(|index| journal_may_tell_more(session, &located[*index])) {
-        Box::pin(session.sync()).await?;
+    let may_lack_a_group = doubted.iter().any(|index| located[*index].may_lack_its_group());
+    if !doubted.is_empty() && Box::pin(follow_journal(session, may_lack_a_group)).await? {
         located = locate_all(session, sender, &sets).await?;
         decisions = decide_from_memory(session, sender, &located).await?;
     }
@@ -97,11 +107,17 @@ fn refused_indexes(decisions: &[Decision]) -> Vec<usize> {
     (0..decisions.len()).filter(|index| decisions[*index].refuses_any()).collect()
 }
 
-/// The set may be for a group that this broker has not heard of yet. Or another broker has just given its lease: the
-/// next look at the journal reads that cursor in any case, so reading it here would be the same work twice.
-fn journal_may_tell_more(session: &Session, refused: &Located<'_>) -> bool {
-    let may_lack_its_group = refused.group.is_none() || refused.set.address.lease.is_none();
-    may_lack_its_group || session.context.resources.has_peers.load(Relaxed)
+/// Returns whether the journal was read. Only it tells of a new group, so a set that may lack its group must wait.
+///
+/// Beside other brokers, most refusals are of a lease that one of them has just given. The next look at the journal
+/// reads that cursor in any case, so a short wait for it saves a read. The ack does not depend on that look.
+async fn follow_journal(session: &Session, may_lack_a_group: bool) -> Result<bool> {
+    if may_lack_a_group {
+        session.sync().await?;
+        return Ok(true);
+    }
+    let has_peers = session.context.resources.has_peers.load(Relaxed);
+    Ok(has_peers && matches!(timeout(WAIT_FOR_JOURNAL, session.sync()).await, Ok(Ok(()))))
 }
 
 async fn decide_afresh(session: &Session, sender: &Sender, sets: &[&AckSet<'_>]) -> Result<Vec<Decision>> {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use freshq_engine::model::{DeadLetterFilter, Frame, IdHash, NewQueue, Subscription};
-use freshq_engine::storage::{Link, MemoryStorage, Trip};
+use freshq_engine::model::{CursorKey, DeadLetterFilter, Frame, IdHash, IdSet, NewQueue, Subscription};
+use freshq_engine::storage::{Link, LockedRows, MemoryStorage, Trip};
 use freshq_engine::{
     Ack, Acked, Delivery, Engine, Message, Pop, PopLimits, Refusal, Retention, Run, Settings, Source, Storage, Terms,
     Transacted, Transaction,
@@ -18,17 +18,20 @@ use uuid::Uuid;
 
 const TENANT: Uuid = Uuid::nil();
 const ROUND_TRIP: Duration = Duration::from_millis(20);
+const STALL: Duration = Duration::from_secs(5);
 const LEASED: Terms = Terms::Lease { seconds: Some(600) };
 
 #[derive(Default)]
 struct SlowLink {
     calls: AtomicUsize,
+    stalls_next_call: AtomicBool,
 }
 
 impl Link for SlowLink {
     fn next_trip(&self) -> Trip {
         self.calls.fetch_add(1, Relaxed);
-        Trip { there: ROUND_TRIP, ..Trip::default() }
+        let there = if self.stalls_next_call.swap(false, Relaxed) { STALL } else { ROUND_TRIP };
+        Trip { there, ..Trip::default() }
     }
 }
 
@@ -210,6 +213,43 @@ async fn acks_at_another_broker_read_their_lease_once() {
     let other = Broker::start(&storage).await;
     other.ack_one_by_one(&delivery).await;
     assert_eq!(other.engine.stats().spans_from_storage.get(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ack_at_another_broker_does_not_wait_for_a_slow_look_at_the_journal() {
+    let (storage, broker) = start().await;
+    broker.push(1, 2).await;
+    broker.pop("g", 1, Terms::AutoAck).await.unwrap();
+    let other = Broker::start(&storage).await;
+    other.engine.set_has_peers(true);
+    let ack = first_completion(&broker.pop("g", 1, LEASED).await.unwrap());
+
+    other.link.stalls_next_call.store(true, Relaxed);
+    tokio::select! {
+        biased;
+        _ = other.engine.synced_session() => panic!("the look ended first"),
+        acked = async { other.engine.ack(TENANT, &[ack]).await } => {
+            assert_eq!(acked.unwrap(), [Acked::Applied { lease_released: true }]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pop_outwaits_a_short_lock_but_not_a_long_one() {
+    let (storage, broker) = start().await;
+    broker.push(1, 2).await;
+    let first = broker.pop("g", 1, LEASED).await.unwrap();
+    broker.ack_one_by_one(&first).await;
+    let cursor = CursorKey { group: first.lease.unwrap().group, partition: first.runs[0].partition() };
+    storage.set_locked(LockedRows { cursors: IdSet::from_iter([cursor]), ..LockedRows::default() });
+    assert!(timeout(Duration::from_secs(2), broker.pop("g", 1, LEASED)).await.unwrap().is_none());
+
+    sleep(Duration::from_secs(1)).await;
+    let (delivery, ()) = tokio::join!(broker.pop("g", 1, LEASED), async {
+        sleep(Duration::from_millis(500)).await;
+        storage.set_locked(LockedRows::default());
+    });
+    assert!(delivery.is_some());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 //! Turns reservations into a delivery: it reads their messages, and then writes their cursors.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use freshq_protocol::Time;
 use tokio::sync::oneshot;
@@ -17,7 +18,7 @@ use crate::storage::{ReadEnd, SpanRead, StorageError};
 
 /// A statement failed, or the storage's clock did not agree that a lease or a delay had ended.
 const PAUSE_AFTER_REFUSAL_SECONDS: f64 = 0.005;
-const PAUSE_WHILE_LOCKED_SECONDS: f64 = 0.1;
+pub(super) const PAUSE_WHILE_LOCKED: Duration = Duration::from_millis(100);
 /// A segment is damaged, or the storage will not take a dead letter. Trying again soon would only fail other pops.
 const PAUSE_WHILE_BLOCKED_SECONDS: f64 = 5.0;
 
@@ -26,18 +27,20 @@ pub(super) struct Slot {
     group: Arc<Group>,
     reservation: Reservation,
     ending: ClaimEnding,
+    is_locked: bool,
 }
 
 impl Slot {
     pub(super) fn new(group: &Arc<Group>, reservation: Reservation, now: Time) -> Self {
         // This stands if the claim fails half-way.
         let ending = ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS));
-        Self { group: group.clone(), reservation, ending }
+        Self { group: group.clone(), reservation, ending, is_locked: false }
     }
 
     fn end_with(&mut self, outcome: Outcome<()>, now: Time) {
+        self.is_locked = outcome == Outcome::Locked;
         self.ending = match outcome {
-            Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED_SECONDS)),
+            Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED.as_secs_f64())),
             Outcome::Stale if !self.has_cursor_changed() => {
                 ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS))
             }
@@ -56,6 +59,14 @@ pub(super) struct Claim {
     pub(super) terms: Terms,
     /// Whether its lease counts as a worker.
     pub(super) is_worker: bool,
+}
+
+pub(super) enum Claimed {
+    Delivery(Delivery),
+    /// It has only lost races, or skipped messages of other groups.
+    Nothing,
+    /// It has nothing, and another transaction holds a cursor that it needed.
+    Locked,
 }
 
 struct PlannedDelivery {
@@ -87,16 +98,16 @@ struct Plans {
 }
 
 impl Claim {
-    /// Gives none if every partition turned out to have nothing for this pop. The claim is a task of its own, so it
-    /// ends properly even if this future is dropped, and then hands back what it took.
-    pub(super) async fn run(self, session: &Arc<Session>) -> Result<Option<Delivery>> {
+    /// The claim is a task of its own, so it ends properly even if this future is dropped, and then hands back what
+    /// it took.
+    pub(super) async fn run(self, session: &Arc<Session>) -> Result<Claimed> {
         let (reply_to, reply) = oneshot::channel();
         let task_session = session.clone();
         session.context.spawn(async move {
             let session = task_session;
             let outcome = self.claim_and_release(&session).await;
             let Err(unsent) = reply_to.send(outcome) else { return };
-            if let Ok(Some(unwanted)) = unsent {
+            if let Ok(Claimed::Delivery(unwanted)) = unsent {
                 // If this fails, the lease runs out instead. With `autoAck` the messages are then not delivered at all.
                 let _ = session.committer.update_cursors(unwanted.runs.iter().map(Run::undo).collect()).await;
             }
@@ -104,16 +115,16 @@ impl Claim {
         reply.await.unwrap_or(Err(Error::Unavailable))
     }
 
-    async fn claim_and_release(mut self, session: &Session) -> Result<Option<Delivery>> {
+    async fn claim_and_release(mut self, session: &Session) -> Result<Claimed> {
         let outcome = self.claim(session).await;
         let now = session.now();
-        for Slot { group, reservation, ending } in self.slots {
+        for Slot { group, reservation, ending, .. } in self.slots {
             group.change(now, |state| state.release(reservation.key.partition, ending, now));
         }
         outcome
     }
 
-    async fn claim(&mut self, session: &Session) -> Result<Option<Delivery>> {
+    async fn claim(&mut self, session: &Session) -> Result<Claimed> {
         let spans: Vec<_> = self.slots.iter().map(|slot| slot.reservation.span()).collect();
         let read = session.reader.read(&spans).await?;
         let mut plans = Plans::default();
@@ -134,10 +145,14 @@ impl Claim {
         }
 
         if runs.is_empty() {
-            return plans.failure.map_or(Ok(None), Err);
+            return match plans.failure {
+                Some(error) => Err(error),
+                None if self.slots.iter().any(|slot| slot.is_locked) => Ok(Claimed::Locked),
+                None => Ok(Claimed::Nothing),
+            };
         }
         let lease = matches!(self.terms, Terms::Lease { .. }).then_some(lease);
-        Ok(Some(Delivery { lease, runs, room: read.room }))
+        Ok(Claimed::Delivery(Delivery { lease, runs, room: read.room }))
     }
 
     fn plan(&mut self, session: &Session, index: usize, read: SpanRead, plans: &mut Plans) {

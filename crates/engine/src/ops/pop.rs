@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::claim::{Claim, Slot};
+use super::claim::{Claim, Claimed, PAUSE_WHILE_LOCKED, Slot};
 use super::delivery::Delivery;
 use super::subscribe::{Source, Subscriber};
 use crate::error::{Error, Result};
@@ -21,6 +21,9 @@ use crate::session::Session;
 
 /// An empty reply rests on a look at the journal that is no older than this.
 const EMPTY_IS_TRUE_FOR: Duration = Duration::from_millis(100);
+/// A lock is usually another broker's slow commit, and an empty reply would say that the queue is drained. So a pop
+/// that has met one tries again for this long past its deadline.
+const OUTWAIT_LOCKS_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pop<'a> {
@@ -44,6 +47,7 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
         Source::Queue(_) | Source::Partition { .. } => None,
     };
     let mut has_checked_journal = false;
+    let mut retry_locked_at = None;
     let mut parking_place = None;
     let mut parked = None;
     loop {
@@ -58,11 +62,15 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
         if !slots.is_empty() {
             let claim = Claim { slots, terms: pop.terms, is_worker: pop.counts_as_worker };
             match claim.run(session).await? {
-                Some(delivery) => return Ok(Some(delivery)),
-                // It has only lost races, or skipped messages of other groups. The next pop goes on from there.
-                None if Instant::now() > deadline + GIVE_UP_AFTER => return Ok(None),
-                None => continue,
+                Claimed::Delivery(delivery) => return Ok(Some(delivery)),
+                Claimed::Locked => retry_locked_at = Some(Instant::now() + PAUSE_WHILE_LOCKED),
+                Claimed::Nothing => {}
             }
+            // The next pop goes on from where this one has got to.
+            if Instant::now() > deadline + GIVE_UP_AFTER {
+                return Ok(None);
+            }
+            continue;
         }
 
         if resources.stopping.is_cancelled() {
@@ -77,6 +85,10 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
             }
         }
         if is_last_look {
+            if let Some(retry_at) = retry_locked_at.take_if(|at| *at < deadline + OUTWAIT_LOCKS_FOR) {
+                sleep_until(retry_at).await;
+                continue;
+            }
             if groups.iter().all(|group| group.is_scanned() && !group.is_closed()) {
                 return Ok(None);
             }

@@ -56,15 +56,18 @@ async fn a_locked_row_fails_only_the_requests_that_need_it() {
 #[tokio::test]
 async fn first_pops_do_not_lock_each_other_out_on_a_slow_disk() {
     let (postgres, broker) = start().await;
-    let items = (0..=8 * 64).map(|n| json!({"queue": "q", "partition": n.to_string(), "payload": n}));
+    // This pop only creates the group.
+    broker.configure("q", json!({})).await;
+    broker.pop("q", "").await;
+    let items = (0..2000).map(|n| json!({"queue": "q", "partition": n.to_string(), "payload": n}));
     broker.post("push", json!({"items": Vec::from_iter(items)})).await;
-    assert_eq!(broker.pop("q", "batch=1").await.len(), 1);
 
     // A commit now takes longer than a statement waits for a lock.
     postgres.set("commit_siblings", "0").await;
     postgres.set("commit_delay", "100000").await;
-    let pops = join_all((0..8).map(|_| broker.pop("q", "partitions=64&batch=64"))).await;
-    assert_eq!(pops.concat().len(), 8 * 64);
+    // Each of these claims is large enough to get a statement of its own.
+    let pops = join_all((0..8).map(|_| broker.pop("q", "partitions=250&batch=250"))).await;
+    assert_eq!(pops.concat().len(), 2000);
     let log = postgres.log();
     assert!(!log.contains("lock timeout"), "{log}");
 }

@@ -21,8 +21,9 @@ const MONITOR_EVERY: Duration = Duration::from_secs(1);
 const TRIM_JOURNAL_EVERY: Duration = Duration::from_secs(5);
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 const SHORTEST_WAKEUP_GAP: Duration = Duration::from_millis(5);
-/// It is below the 50 ms after which a broker with a waiting pop reads the journal unasked.
+/// A longer gap would make wake-ups useless, since a broker with a waiting pop reads the journal unasked each 50 ms.
 const LONGEST_WAKEUP_GAP: Duration = Duration::from_millis(40);
+/// The look that a wake-up causes takes two or three round trips, so this leaves a peer idle for most of each gap.
 const ROUND_TRIPS_BETWEEN_WAKEUPS: u32 = 8;
 /// While a broker is alone, it looks only this often whether a commit needs a wake-up after all.
 const WAKEUP_GAP_WHILE_ALONE: Duration = Duration::from_millis(50);

@@ -50,14 +50,15 @@ begin
     )
     select array_agg(created.id order by wanted.ordinal) into created_ids
     from unnest(queue_ids, names) with ordinality wanted(queue, name, ordinal)
-        -- A left join gives the same rows, but may run as a nested loop, in quadratic time.
+        -- A left join gives the same rows, but would run as a nested loop, in quadratic time. A full join
+        -- cannot, so it is hashed or merged although this function's settings discourage that.
         full join created using (queue, name);
 
     -- A new partition is empty, so its head need not be read.
     return query
-    select created.ordinal, created.id, 0::int8, 0::int8, 0::int8
-    from unnest(created_ids) with ordinality created(id, ordinal)
-    where created.id is not null;
+    select wanted.ordinal, wanted.created_id, 0::int8 as version, 0::int8 as next, 0::int8 as window_start
+    from unnest(created_ids) with ordinality wanted(created_id, ordinal)
+    where wanted.created_id is not null;
 
     -- This is a statement of its own, so that it sees what another broker has created meanwhile.
     return query
@@ -251,7 +252,8 @@ begin
 end $$;
 
 -- Where every group stands on these partitions. Brokers ask this of each partition that another has
--- appended to, so it reads each head only once, however many groups there are.
+-- appended to, so it reads each head only once, however many groups there are. Its rows must
+-- agree with those of freshq.tracks.
 create function freshq.positions_on(partition_ids int8[]) returns setof freshq.track language plpgsql stable as $$
 begin
     return query

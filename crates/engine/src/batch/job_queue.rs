@@ -170,7 +170,9 @@ impl<J: Job, R> Batch<J, R> {
         let mut kept_free = IdSet::default();
         while let Some(waiting) = queue.pop_front_if(|_| self.weight < full_weight) {
             let is_busy = |lock| locks_in_flight.contains(&lock) || kept_free.contains(&lock);
-            if !locks_in_flight.is_empty() && waiting.job.locks().any(is_busy) {
+            // A statement that is alone need not look at its jobs' locks, of which there can be thousands.
+            let is_alone = locks_in_flight.is_empty();
+            if !is_alone && waiting.job.locks().any(is_busy) {
                 kept_free.extend(waiting.job.locks());
                 held_back.push(waiting);
             } else {

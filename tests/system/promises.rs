@@ -37,6 +37,8 @@ async fn each_change_is_alerted_once_whatever_the_brokers_and_the_receiver_do() 
     follower.push("q", "p", [1]).await;
     becomes(&follower, "state", "stalled").await;
     eventually("it is alerted", async || alerts.lock().last().is_some_and(|alert| alert["state"] == "stalled")).await;
+    // A broker that is killed before it has noted the receiver's answer sends that alert again.
+    eventually("it has left the queue", async || postgres.sql("select count(*) from freshq.alerts").await == "0").await;
     leader.restart(Signal::KILL).await;
     assert_eq!(leader.get("promises/q/g").await["state"], "stalled");
     leader.drain("g", "q").await;

@@ -376,6 +376,25 @@ async fn of_two_messages_with_one_id_an_ack_means_the_open_one_once_it_is_delive
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_late_ack_without_a_lease_does_not_complete_the_messages_before_a_replay() {
+    let (_storage, broker) = start().await;
+    let ack = async |ack| broker.engine.ack(TENANT, &[ack]).await.unwrap();
+    broker.push(1, 3).await;
+    let first = first_completion(&broker.pop("g", 1, LEASED).await.unwrap());
+    ack(Ack { status: AckStatus::Dlq, ..first }).await;
+    broker.engine.replay(DeadLetterFilter { tenant: TENANT, ..DeadLetterFilter::default() }).await.unwrap();
+
+    let unnamed = Ack { lease: None, group: Some("g"), ..first };
+    broker.pop("g", 3, Terms::Lease { seconds: Some(1) }).await.unwrap();
+    assert_eq!(ack(unnamed).await, [Acked::Refused(Refusal::LeaseNotNamed)]);
+
+    // A consumer that never names its lease gets on at the next try.
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(broker.pop("g", 3, LEASED).await.unwrap().runs[0].messages().count(), 3);
+    assert_eq!(ack(unnamed).await, [Acked::Applied { lease_released: true }]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_transaction_catches_up_on_all_its_required_leases_at_once() {
     let (storage, broker) = start().await;
     broker.push(20, 1).await;

@@ -174,10 +174,14 @@ impl Frames {
         Frame::split_off(&mut bytes).expect("frames are checked as they come in")
     }
 
-    /// Nearly every message is for all groups, which its flags tell without reading the rest.
-    pub fn is_for(&self, index: usize, group: &str) -> bool {
+    /// Only the replay of a dead letter is for one group. The flags tell that without reading the rest.
+    pub fn is_replay(&self, index: usize) -> bool {
         let flags = self.bytes[self.starts[index] as usize];
-        flags & HAS_ONLY_GROUP == 0 || self.get(index).only_group == Some(group.as_bytes())
+        flags & HAS_ONLY_GROUP != 0
+    }
+
+    pub fn is_for(&self, index: usize, group: &str) -> bool {
+        !self.is_replay(index) || self.get(index).only_group == Some(group.as_bytes())
     }
 
     pub fn ids(&self) -> &[IdHash] {

@@ -13,6 +13,8 @@ pub(crate) struct OpenMessage {
     pub(crate) created_at: Time,
     pub(crate) id: IdHash,
     pub(crate) bytes: u32,
+    /// It was a dead letter, so an earlier message had the same id.
+    pub(crate) is_replay: bool,
 }
 
 /// The messages of `span`, without those that are for another group or are dead letters already.
@@ -28,6 +30,7 @@ pub(crate) fn open_messages(segments: &[Segment], span: Span, cursor: &Cursor, g
                     created_at: segment.created_at,
                     id: segment.frames.ids()[index],
                     bytes: segment.frames.size_of(index..index + 1) as u32,
+                    is_replay: segment.frames.is_replay(index),
                 });
             }
         }

@@ -1,13 +1,13 @@
 //! What a consumer's answers do to the cursor that it has leased.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 use freshq_protocol::{AckStatus, QueueOptions, Time};
 
 use super::leased::OpenMessage;
-use crate::model::{Cursor, Failures, Hold, IdHash, Offset};
+use crate::model::{Cursor, Failures, Hold, IdHash};
 
 /// A failed message rests no longer than this, unless `retryDelay` itself is longer.
 const LONGEST_BACKOFF_SECONDS: f64 = 300.0;
@@ -186,9 +186,9 @@ impl RetryRules<'_> {
 
 /// Whether an ack that names no lease may settle the live one.
 ///
-/// Once a message has been in a lease that expired, such an ack may come from the old holder, so it is refused.
-/// But consumers that never name their lease could then never finish the message. So the refusal is noted, and if
-/// that lease too ends with the message open, the next such ack is taken.
+/// Such an ack may come from an earlier holder: of a lease that expired, or of a message that has since been replayed.
+/// Then it is refused. But consumers that never name their lease could then never finish the message. So the refusal
+/// is noted, and if that lease too ends with the message open, the next such ack is taken.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum UnnamedAck {
     Accepted,
@@ -197,9 +197,9 @@ pub(crate) enum UnnamedAck {
 }
 
 impl UnnamedAck {
-    /// `first_answered` is the earliest message that the acks are about.
-    pub(crate) fn judge(leased: &Cursor, first_answered: Offset) -> Self {
-        if leased.times_expired(first_answered) == 0 {
+    pub(crate) fn judge(leased: &Cursor, open: &[OpenMessage], matched: &[Matched]) -> Self {
+        let has_expired_before = matched.iter().any(|one| leased.times_expired(open[one.message_index].offset) > 0);
+        if !has_expired_before && !completes_others_through_replays(open, matched) {
             return Self::Accepted;
         }
         let live_lease = leased.unfinished_lease();
@@ -215,10 +215,16 @@ impl UnnamedAck {
     }
 }
 
-impl Matched {
-    pub(crate) fn message_index(&self) -> usize {
-        self.message_index
+/// A late completion of a dead letter's original does no harm to its replay, since that work has been done. But it
+/// would also complete the messages before the replay, which its sender has never seen.
+fn completes_others_through_replays(open: &[OpenMessage], matched: &[Matched]) -> bool {
+    if !matched.iter().all(|one| open[one.message_index].is_replay) {
+        return false;
     }
+    let answered: BTreeSet<usize> = matched.iter().map(|one| one.message_index).collect();
+    let completions = matched.iter().filter(|one| one.answer.status == AckStatus::Completed);
+    let last_completed = completions.map(|one| one.message_index).max();
+    last_completed.is_some_and(|last| (0..last).any(|index| !answered.contains(&index)))
 }
 
 #[cfg(test)]
@@ -226,27 +232,42 @@ mod tests {
     use AckStatus::{Completed, Dlq, Failed, Retry};
 
     use super::*;
-    use crate::model::LeaseId;
+    use crate::model::{LeaseId, Offset};
 
     fn lease(cursor: &Cursor, lease: i64, count: usize) -> Cursor {
         let hold = Hold::Leased { lease: LeaseId(lease), end: cursor.position + count, until: Time(1) };
         Cursor { hold, ..cursor.clone() }
     }
 
-    /// Leases messages with these ids, from the cursor on, and answers.
-    fn answer(cursor: &Cursor, ids: &[u8], answers: &[(u8, AckStatus)], options: &QueueOptions) -> Settlement {
+    /// Ids from this one on are replays.
+    const REPLAY: u8 = 100;
+
+    fn messages(cursor: &Cursor, ids: &[u8]) -> Vec<OpenMessage> {
         let message = |(index, id): (usize, &u8)| OpenMessage {
             offset: cursor.position + index,
             created_at: Time::EPOCH,
             id: IdHash([*id; 16]),
             bytes: 0,
+            is_replay: *id >= REPLAY,
         };
-        let open: Vec<_> = ids.iter().enumerate().map(message).collect();
-        let answers: Vec<_> =
-            answers.iter().map(|&(id, status)| Answer { id: IdHash([id; 16]), status, delay_ms: None }).collect();
+        ids.iter().enumerate().map(message).collect()
+    }
+
+    fn matched(open: &[OpenMessage], answers: &[(u8, AckStatus)]) -> Vec<Matched> {
+        let answer = |&(id, status): &(u8, AckStatus)| Answer { id: IdHash([id; 16]), status, delay_ms: None };
+        match_answers(open, &Vec::from_iter(answers.iter().map(answer)))
+    }
+
+    /// Leases messages with these ids, from the cursor on, and answers.
+    fn answer(cursor: &Cursor, ids: &[u8], answers: &[(u8, AckStatus)], options: &QueueOptions) -> Settlement {
+        let open = messages(cursor, ids);
         let rules = RetryRules { options, jitter: 0.0 };
-        let matched = match_answers(&open, &answers);
-        settle(&lease(cursor, 2, ids.len()), &open, answers.len(), &matched, &rules, Time::EPOCH)
+        settle(&lease(cursor, 2, ids.len()), &open, answers.len(), &matched(&open, answers), &rules, Time::EPOCH)
+    }
+
+    fn judge(leased: &Cursor, ids: &[u8], answers: &[(u8, AckStatus)]) -> UnnamedAck {
+        let open = messages(leased, ids);
+        UnnamedAck::judge(leased, &open, &matched(&open, answers))
     }
 
     fn answer_first(ids: &[u8], answers: &[(u8, AckStatus)]) -> Settlement {
@@ -299,13 +320,26 @@ mod tests {
 
     #[test]
     fn after_an_expiry_acks_without_a_lease_are_refused_for_one_lease() {
+        let complete = |leased: &Cursor, id| judge(leased, &[0, 1, 2, 3, 4], &[(id, Completed)]);
         let mut cursor = lease(&Cursor::default(), 2, 5);
-        assert_eq!(UnnamedAck::judge(&cursor, Offset(0)), UnnamedAck::Accepted);
+        assert_eq!(complete(&cursor, 0), UnnamedAck::Accepted);
         cursor.redeliveries_mut().expired.add(Offset(3));
-        assert_eq!(UnnamedAck::judge(&cursor, Offset(3)), UnnamedAck::Accepted);
+        assert_eq!(complete(&cursor, 3), UnnamedAck::Accepted);
 
-        let UnnamedAck::Refused(Some(noted)) = UnnamedAck::judge(&cursor, Offset(0)) else { panic!() };
-        assert_eq!(UnnamedAck::judge(&noted, Offset(0)), UnnamedAck::Refused(None));
-        assert_eq!(UnnamedAck::judge(&lease(&noted, 4, 5), Offset(0)), UnnamedAck::Accepted);
+        let UnnamedAck::Refused(Some(noted)) = complete(&cursor, 0) else { panic!() };
+        assert_eq!(complete(&noted, 0), UnnamedAck::Refused(None));
+        assert_eq!(complete(&lease(&noted, 4, 5), 0), UnnamedAck::Accepted);
+    }
+
+    #[test]
+    fn an_ack_without_a_lease_completes_no_other_message_through_a_replay() {
+        let cursor = lease(&Cursor::default(), 2, 3);
+        let is_accepted = |ids: &[u8], answers: &[_]| judge(&cursor, ids, answers) == UnnamedAck::Accepted;
+        assert!(!is_accepted(&[1, REPLAY, 2], &[(REPLAY, Completed)]));
+        assert!(!is_accepted(&[REPLAY, 1, REPLAY + 1], &[(REPLAY, Completed), (REPLAY + 1, Completed)]));
+
+        assert!(is_accepted(&[REPLAY, REPLAY + 1, 1], &[(REPLAY, Completed), (REPLAY + 1, Completed)]));
+        assert!(is_accepted(&[1, 2, REPLAY], &[(2, Completed), (REPLAY, Completed)]));
+        assert!(is_accepted(&[1, REPLAY, 2], &[(REPLAY, Failed)]));
     }
 }

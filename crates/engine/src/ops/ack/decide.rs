@@ -218,11 +218,11 @@ impl Known {
         };
         let open = &leased[leased.partition_point(|message| message.offset < self.cursor.position)..];
         let matched = match_answers(open, &set.answers);
-        let Some(first_answered) = matched.iter().map(|one| one.message_index()).min() else {
+        if matched.is_empty() {
             return Decision::refuse(set, Refusal::NotInLease);
-        };
+        }
         if sender.named_lease(set.address, lease) == NamedLease::None
-            && let UnnamedAck::Refused(note) = UnnamedAck::judge(&self.cursor, open[first_answered].offset)
+            && let UnnamedAck::Refused(note) = UnnamedAck::judge(&self.cursor, open, &matched)
         {
             let change = note.map(|cursor| Change {
                 update: self.update(cursor, Progress::default()),

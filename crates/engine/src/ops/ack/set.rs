@@ -40,7 +40,7 @@ pub enum Refusal {
     LeaseLost,
     #[error("the transactionId is not among the open messages of the lease")]
     NotInLease,
-    #[error("the message was delivered again after a lease expired, so the ack must name its leaseId")]
+    #[error("the message has been delivered before, so the ack must name its leaseId")]
     LeaseNotNamed,
     #[error("it was completed before")]
     AlreadyCompleted,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use freshq_engine::model::{CursorKey, DeadLetterFilter, Frame, IdHash, IdSet, NewQueue, Subscription};
 use freshq_engine::storage::{Link, LockedRows, MemoryStorage, Trip};
 use freshq_engine::{
-    Ack, Acked, Delivery, Engine, Message, Pop, PopLimits, Refusal, Retention, Run, Settings, Source, Storage, Terms,
-    Transacted, Transaction,
+    Ack, Acked, Delivery, Engine, GroupDeletion, Message, Pop, PopLimits, Refusal, Retention, Run, Settings, Source,
+    Storage, Terms, Transacted, Transaction,
 };
 use freshq_protocol::{AckStatus, QueueOptions};
 use futures_util::future::join_all;
@@ -232,6 +232,25 @@ async fn an_ack_at_another_broker_does_not_wait_for_a_slow_look_at_the_journal()
             assert_eq!(acked.unwrap(), [Acked::Applied { lease_released: true }]);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ack_for_a_group_that_was_made_anew_waits_for_the_journal() {
+    let (storage, broker) = start().await;
+    broker.push(1, 2).await;
+    broker.pop("g", 1, Terms::AutoAck).await.unwrap();
+    let other = Broker::start(&storage).await;
+    other.engine.set_has_peers(true);
+    broker.engine.delete_group(TENANT, "g", None, GroupDeletion::Everything).await.unwrap();
+    let ack = Ack { group: Some("g"), ..first_completion(&broker.pop("g", 1, LEASED).await.unwrap()) };
+
+    other.link.stalls_next_call.store(true, Relaxed);
+    let ack_during_the_look = async {
+        sleep(ROUND_TRIP).await;
+        other.engine.ack(TENANT, &[ack]).await
+    };
+    let (_, acked) = tokio::join!(other.engine.synced_session(), ack_during_the_look);
+    assert_eq!(acked.unwrap(), [Acked::Applied { lease_released: true }]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -60,8 +60,9 @@ impl Located<'_> {
     }
 
     /// Whether it may be for a group that this broker has not heard of yet.
-    fn may_lack_its_group(&self) -> bool {
-        self.group.is_none() || self.set.address.lease.is_none()
+    fn may_lack_its_group(&self, session: &Session) -> bool {
+        let group_of_lease = self.set.address.lease.and_then(|lease| session.catalog.group(lease.group));
+        self.group.is_none() || group_of_lease.is_none()
     }
 
     /// From its cursor to the last message that has been delivered. None if no message has been completed there.
@@ -86,7 +87,7 @@ pub(crate) async fn decide(session: &Session, sender: &Sender, sets: &[AckSet<'_
     let mut decisions = decide_from_memory(session, sender, &located).await?;
 
     let doubted = refused_indexes(&decisions);
-    let may_lack_a_group = doubted.iter().any(|index| located[*index].may_lack_its_group());
+    let may_lack_a_group = doubted.iter().any(|index| located[*index].may_lack_its_group(session));
     if !doubted.is_empty() && Box::pin(follow_journal(session, may_lack_a_group)).await? {
         located = locate_all(session, sender, &sets).await?;
         decisions = decide_from_memory(session, sender, &located).await?;

@@ -92,8 +92,9 @@ impl Cursor {
     /// Moves the cursor, and forgets what it knew of the messages that it leaves behind.
     pub(crate) fn advance_to(&mut self, position: Offset) {
         self.position = position;
+        let unfinished_lease = self.unfinished_lease();
         if let Some(redeliveries) = &mut self.redeliveries {
-            redeliveries.forget_before(position);
+            redeliveries.forget_before(position, unfinished_lease);
         }
         self.redeliveries.take_if(|redeliveries| **redeliveries == Redeliveries::default());
     }

@@ -27,12 +27,12 @@ impl Redeliveries {
         self.failures.filter(|failures| failures.offset == offset).map_or(0, |failures| failures.count)
     }
 
-    pub(super) fn forget_before(&mut self, position: Offset) {
+    pub(super) fn forget_before(&mut self, position: Offset, unfinished_lease: Option<LeaseId>) {
         self.failures.take_if(|failures| failures.offset < position);
         self.returned.0.retain(|count| count.before > position);
         self.expired.0.retain(|count| count.before > position);
         self.skipped.retain(|offset| *offset >= position);
-        if self.expired.0.is_empty() {
+        if self.expired.0.is_empty() && self.refused_unnamed_ack != unfinished_lease {
             self.refused_unnamed_ack = None;
         }
     }

@@ -1,7 +1,7 @@
 //! What a consumer's answers do to the cursor that it has leased.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use freshq_protocol::{AckStatus, QueueOptions, Time};
@@ -99,8 +99,7 @@ pub(crate) fn settle(
 ) -> Settlement {
     let blocker = first_unfinished(matched);
     let is_before_blocker = |one: &Matched| blocker.is_none_or(|blocker| one.message_index < blocker.message_index);
-    let last_completed = matched.iter().filter(|one| is_before_blocker(one)).map(|one| one.message_index).max();
-    let completed = last_completed.map_or(0, |index| index + 1);
+    let completed = count_completed(matched);
 
     let mut effects = vec![Effect::Unmatched; answer_count];
     for one in matched {
@@ -120,6 +119,13 @@ pub(crate) fn settle(
     }
     settlement.cursor.advance_to(still_open.map_or(leased.lease_end(), |message| message.offset));
     settlement
+}
+
+/// How many of the open messages these answers complete, from the first on.
+fn count_completed(matched: &[Matched]) -> usize {
+    let blocker_index = first_unfinished(matched).map_or(usize::MAX, |blocker| blocker.message_index);
+    let last_completed = matched.iter().map(|one| one.message_index).filter(|index| *index < blocker_index).max();
+    last_completed.map_or(0, |index| index + 1)
 }
 
 /// The earliest message that was not completed ends the lease. If it was answered twice, the harsher status counts.
@@ -217,14 +223,13 @@ impl UnnamedAck {
 
 /// A late completion of a dead letter's original does no harm to its replay, since that work has been done. But it
 /// would also complete the messages before the replay, which its sender has never seen.
+///
+/// Earlier replays do not count. Otherwise a consumer that acks only the last message of each batch would be refused
+/// for every batch of a long replay.
 fn completes_others_through_replays(open: &[OpenMessage], matched: &[Matched]) -> bool {
-    if !matched.iter().all(|one| open[one.message_index].is_replay) {
-        return false;
-    }
-    let answered: BTreeSet<usize> = matched.iter().map(|one| one.message_index).collect();
-    let completions = matched.iter().filter(|one| one.answer.status == AckStatus::Completed);
-    let last_completed = completions.map(|one| one.message_index).max();
-    last_completed.is_some_and(|last| (0..last).any(|index| !answered.contains(&index)))
+    let completed = &open[..count_completed(matched)];
+    let last_original = completed.iter().rposition(|message| !message.is_replay);
+    last_original.is_some_and(|index| matched.iter().all(|one| one.message_index != index))
 }
 
 #[cfg(test)]
@@ -337,9 +342,21 @@ mod tests {
         let is_accepted = |ids: &[u8], answers: &[_]| judge(&cursor, ids, answers) == UnnamedAck::Accepted;
         assert!(!is_accepted(&[1, REPLAY, 2], &[(REPLAY, Completed)]));
         assert!(!is_accepted(&[REPLAY, 1, REPLAY + 1], &[(REPLAY, Completed), (REPLAY + 1, Completed)]));
+        assert!(!is_accepted(&[1, 2, REPLAY], &[(REPLAY, Completed), (1, Completed)]));
 
-        assert!(is_accepted(&[REPLAY, REPLAY + 1, 1], &[(REPLAY, Completed), (REPLAY + 1, Completed)]));
+        assert!(is_accepted(&[REPLAY, REPLAY + 1, 1], &[(REPLAY + 1, Completed)]));
         assert!(is_accepted(&[1, 2, REPLAY], &[(2, Completed), (REPLAY, Completed)]));
-        assert!(is_accepted(&[1, REPLAY, 2], &[(REPLAY, Failed)]));
+        assert!(is_accepted(&[1, REPLAY, REPLAY + 1], &[(REPLAY, Failed), (REPLAY + 1, Completed)]));
+    }
+
+    #[test]
+    fn a_refusal_stays_noted_while_its_lease_moves_on() {
+        let cursor = lease(&Cursor::default(), 2, 2);
+        let UnnamedAck::Refused(Some(mut noted)) = judge(&cursor, &[1, REPLAY], &[(REPLAY, Completed)]) else {
+            panic!()
+        };
+        noted.advance_to(Offset(1));
+        noted.redeliveries_mut().expired.add(Offset(2));
+        assert_eq!(judge(&lease(&noted, 4, 1), &[REPLAY], &[(REPLAY, Completed)]), UnnamedAck::Accepted);
     }
 }

@@ -1,6 +1,7 @@
 //! The `freshq` command. Each subcommand has a file in `commands`, or a folder if it has helpers of its own.
 
 mod commands;
+mod confirm;
 mod connection;
 mod input;
 mod logging;

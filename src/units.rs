@@ -41,6 +41,17 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| format!("{text:?} is not a duration such as 500ms, 5s or 7d"))
 }
 
+/// A duration for an option that counts seconds.
+pub(crate) fn whole_seconds(text: &str) -> Result<u64, String> {
+    let duration = duration(text)?;
+    if duration.subsec_nanos() == 0 { Ok(duration.as_secs()) } else { Err("must be whole seconds".to_owned()) }
+}
+
+pub(crate) fn whole_millis(text: &str) -> Result<u64, String> {
+    let micros = (duration(text)?.as_secs_f64() * 1e6).round() as u64;
+    if micros.is_multiple_of(1000) { Ok(micros / 1000) } else { Err("must be whole milliseconds".to_owned()) }
+}
+
 /// `512MB` or `2TiB`.
 pub(crate) fn bytes(text: &str) -> Result<u64, String> {
     text.trim()

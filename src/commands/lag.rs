@@ -3,7 +3,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use freshq_protocol::GroupStatus;
+use freshq_protocol::{GroupReport, GroupStatus};
 
 use crate::connection::Connection;
 use crate::output::{Output, amount, plain, print, seconds, table};
@@ -31,14 +31,16 @@ impl Lag {
     pub(crate) async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         if !self.watch {
-            return self.output.show(&client.lag(self.queue.as_deref()).await?, |groups| render(groups, None));
+            return self
+                .output
+                .show(&client.group_reports(self.queue.as_deref()).await?, |groups| render(groups, None));
         }
         let mut trends = HashMap::<_, VecDeque<f64>>::new();
         let clear = if std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
         loop {
-            match client.lag(self.queue.as_deref()).await {
+            match client.group_reports(self.queue.as_deref()).await {
                 Ok(groups) => {
-                    let lines = groups.iter().map(|status| {
+                    let lines = groups.iter().map(|GroupReport { status, .. }| {
                         let trend = trends.entry((status.queue.clone(), status.group.clone())).or_default();
                         trend.push_back(status.figures.oldest_seconds);
                         trend.drain(..trend.len().saturating_sub(TREND_SECONDS));
@@ -60,8 +62,10 @@ impl Lag {
 }
 
 /// A table, with each promise's reason below it.
-pub(super) fn render(groups: &[GroupStatus], trends: Option<&[String]>) -> String {
-    let rows = groups.iter().enumerate().map(|(index, GroupStatus { queue, group, figures, promise, verdict })| {
+pub(super) fn render(groups: &[GroupReport], trends: Option<&[String]>) -> String {
+    let rows = groups.iter().enumerate().map(|(index, report)| {
+        let GroupStatus { queue, group, figures, promise, verdict } = &report.status;
+        let state = verdict.as_ref().map_or("-".to_owned(), |verdict| verdict.state.to_string());
         let desired = verdict.as_ref().map(|verdict| format!(" of {}", verdict.desired_workers)).unwrap_or_default();
         [
             queue.clone(),
@@ -73,14 +77,14 @@ pub(super) fn render(groups: &[GroupStatus], trends: Option<&[String]>) -> Strin
             amount(figures.throughput),
             format!("{}{desired}", figures.workers),
             promise.map_or("-".to_owned(), |promise| seconds(promise.max_lag_seconds)),
-            verdict.as_ref().map_or("-".to_owned(), |verdict| verdict.state.to_string()),
+            if report.paused { "paused".to_owned() } else { state },
             trends.map(|trends| trends[index].clone()).unwrap_or_default(),
         ]
     });
     let trend = if trends.is_some() { "TREND" } else { "" };
     let headings =
         ["QUEUE", "GROUP", "#DEPTH", "#OLDEST", "#LAG", "#IN/S", "#OUT/S", "#WORKERS", "#PROMISE", "STATE", trend];
-    let reasons = groups.iter().filter_map(|status| {
+    let reasons = groups.iter().filter_map(|GroupReport { status, .. }| {
         Some(format!(
             "\n{}",
             plain(&format!("{} / {}: {}", status.queue, status.group, status.verdict.as_ref()?.reason))

@@ -1,14 +1,19 @@
 mod bench;
+mod cancel;
 mod dlq;
 mod doctor;
+mod group;
 mod lag;
 mod plan;
 mod promise;
 mod push;
+mod queue;
 mod queues;
+mod schedule;
 mod serve;
 mod simulate;
 mod tail;
+mod timers;
 mod token;
 mod work;
 
@@ -28,10 +33,20 @@ enum Command {
     Push(push::Push),
     Tail(tail::Tail),
     Work(work::Work),
+    #[command(hide = true)]
+    WorkGuard,
     Lag(lag::Lag),
     #[command(subcommand)]
     Promise(promise::Promise),
     Queues(queues::Queues),
+    #[command(subcommand)]
+    Queue(queue::Queue),
+    #[command(subcommand)]
+    Group(group::Group),
+    Timers(timers::Timers),
+    Cancel(cancel::Cancel),
+    #[command(subcommand)]
+    Schedule(schedule::Schedule),
     #[command(subcommand)]
     Dlq(dlq::Dlq),
     Simulate(simulate::Simulate),
@@ -53,9 +68,15 @@ impl Cli {
             Command::Push(command) => command.run().await,
             Command::Tail(command) => command.run().await,
             Command::Work(command) => command.run().await,
+            Command::WorkGuard => work::run_guard(),
             Command::Lag(command) => command.run().await,
             Command::Promise(command) => command.run().await,
             Command::Queues(command) => command.run().await,
+            Command::Queue(command) => command.run().await,
+            Command::Group(command) => command.run().await,
+            Command::Timers(command) => command.run().await,
+            Command::Cancel(command) => command.run().await,
+            Command::Schedule(command) => command.run().await,
             Command::Dlq(command) => command.run().await,
             Command::Simulate(command) => command.run(),
             Command::Plan(command) => command.run().await,

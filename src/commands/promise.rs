@@ -1,10 +1,12 @@
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use freshq_protocol::{GroupStatus, PromiseRequest};
+use anyhow::{Context, Result, ensure};
+use freshq_client::Client;
+use freshq_protocol::{GroupReport, PromiseRequest};
 
 use super::lag::render;
 use crate::connection::Common;
+use crate::output::Output;
 use crate::units;
 
 /// Set, show or withdraw freshness promises
@@ -79,17 +81,17 @@ impl Workers {
 
 impl Promise {
     pub(crate) async fn run(self) -> Result<()> {
-        let one = |status: &GroupStatus| render(std::slice::from_ref(status), None);
         match self {
             Self::Set { queue, group, within, workers, backpressure, common } => {
-                let promise = workers.promise(within, backpressure);
-                common.output.show(&common.connection.client()?.set_promise(&queue, &group, promise).await?, one)
+                let client = common.connection.client()?;
+                client.set_promise(&queue, &group, workers.promise(within, backpressure)).await?;
+                show_one(&client, &queue, &group, common.output).await
             }
             Self::Get { queue, group, common } => {
-                common.output.show(&common.connection.client()?.promise(&queue, &group).await?, one)
+                show_one(&common.connection.client()?, &queue, &group, common.output).await
             }
             Self::List(common) => {
-                common.output.show(&common.connection.client()?.promises().await?, |all| render(all, None))
+                common.output.show(&promised(&common.connection.client()?, None).await?, |all| render(all, None))
             }
             Self::Delete { queue, group, common } => {
                 let deleted = common.connection.client()?.delete_promise(&queue, &group).await?;
@@ -98,4 +100,16 @@ impl Promise {
             }
         }
     }
+}
+
+async fn promised(client: &Client, only_queue: Option<&str>) -> Result<Vec<GroupReport>> {
+    let mut groups = client.group_reports(only_queue).await?;
+    groups.retain(|group| group.status.promise.is_some());
+    Ok(groups)
+}
+
+async fn show_one(client: &Client, queue: &str, group: &str, output: Output) -> Result<()> {
+    let report = promised(client, Some(queue)).await?.into_iter().find(|report| report.status.group == group);
+    let report = report.with_context(|| format!("group {group:?} has no promise on queue {queue:?}"))?;
+    output.show(&report, |report| render(std::slice::from_ref(report), None))
 }

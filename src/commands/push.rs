@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use freshq_client::{Outgoing, Receipt, Sent};
-use freshq_protocol::limits;
+use freshq_protocol::{Time, limits};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -20,7 +20,8 @@ use crate::{input, units};
 /// A file is checked in full before anything is sent. Standard input is sent as it comes.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  echo '{\"n\":1}' | freshq push orders\n  freshq push orders orders.jsonl --partition-field customer"
+    after_help = "Examples:\n  echo '{\"n\":1}' | freshq push orders\n  freshq push orders orders.jsonl --partition-field customer\n  \
+    freshq push mail reminders.jsonl --id-field id --delay 10m"
 )]
 pub(crate) struct Push {
     queue: String,
@@ -48,6 +49,12 @@ struct Labels {
     /// The payload's field that is its id, so that pushing it again is harmless
     #[arg(long, value_name = "FIELD")]
     id_field: Option<String>,
+    /// Deliver them after this long, up to 90 days
+    #[arg(long, value_name = "DURATION", value_parser = units::duration, conflicts_with = "deliver_at")]
+    delay: Option<Duration>,
+    /// Deliver them at this time. Without a zone it is in UTC
+    #[arg(long, value_name = "TIME")]
+    deliver_at: Option<Time>,
 }
 
 #[derive(Default, Serialize)]
@@ -141,6 +148,12 @@ impl Labels {
         }
         if let Some(path) = &self.id_field {
             message = message.id(field(line, path)?);
+        }
+        if let Some(delay) = self.delay {
+            message = message.delay(delay);
+        }
+        if let Some(time) = self.deliver_at {
+            message = message.deliver_at(time);
         }
         message.check()?;
         Ok(message)

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use freshq_protocol::QueueSummary;
+use freshq_protocol::QueueReport;
 
 use crate::connection::Common;
 use crate::output::{bytes, seconds, table};
@@ -14,19 +14,31 @@ pub(crate) struct Queues {
 
 impl Queues {
     pub(crate) async fn run(self) -> Result<()> {
-        let headings =
-            ["QUEUE", "#PARTITIONS", "#RETAINED", "#PENDING", "#DEAD", "#SIZE", "#GROWTH/DAY", "OLDEST UNFINISHED"];
-        let queues = self.common.connection.client()?.queues().await?;
+        let headings = [
+            "QUEUE",
+            "DELIVERY",
+            "#PARTITIONS",
+            "#RETAINED",
+            "#PENDING",
+            "#DEAD",
+            "#SIZE",
+            "#GROWTH/DAY",
+            "OLDEST UNFINISHED",
+        ];
+        let queues = self.common.connection.client()?.queue_reports().await?;
         self.common.output.show(&queues, |queues| table(headings, queues.iter().map(row), "There is no queue yet."))
     }
 }
 
-fn row(queue: &QueueSummary) -> [String; 8] {
+fn row(report: &QueueReport) -> [String; 9] {
+    let queue = &report.summary;
+    let order = if report.ordered { "ordered" } else { "unordered" };
     let messages = queue.messages;
     let growth = queue.growth_bytes_per_day;
     let held = queue.held_back_by.as_ref();
     [
         queue.name.clone(),
+        if report.paused { format!("{order}, paused") } else { order.to_owned() },
         queue.partitions.to_string(),
         messages.total.to_string(),
         (messages.pending + messages.processing).to_string(),

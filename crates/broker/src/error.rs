@@ -16,6 +16,9 @@ pub(crate) enum Error {
     Forbidden(String),
     #[error("{0}")]
     NotFound(String),
+    /// The present state does not allow it.
+    #[error("{0}")]
+    Conflict(String),
     #[error("{0}")]
     TooLarge(String),
     /// Nothing was applied.
@@ -44,6 +47,7 @@ impl From<EngineError> for Error {
         match error {
             EngineError::Invalid(_) | EngineError::Storage(StorageError::Rejected(_)) => Self::Invalid(text),
             EngineError::NotFound(_) => Self::NotFound(text),
+            EngineError::Storage(StorageError::NotNow(_)) => Self::Conflict(text),
             EngineError::TooLarge(_) => Self::TooLarge(text),
             EngineError::Overloaded(reason) => Self::overloaded(reason),
             EngineError::Storage(StorageError::Damaged(_)) => Self::Damaged(text),

@@ -1,6 +1,6 @@
 //! The protocol's UUIDs. They are made of the storage's integers, so none needs storing.
 
-use freshq_engine::model::{DeadLetterId, GroupId, Lease, LeaseId, Offset, PartitionId, QueueId};
+use freshq_engine::model::{DeadLetterId, Frame, GroupId, Lease, LeaseId, Offset, PartitionId, QueueId};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
@@ -48,6 +48,11 @@ fn unpack(kind: Kind, field: &str, text: &str) -> Result<Contents> {
 
 pub(crate) fn message(partition: PartitionId, offset: Offset) -> Uuid {
     pack(Kind::Message, &Contents { number: partition.0, detail: offset.0 })
+}
+
+/// A message that came from a timer has the id that was promised when the timer was set.
+pub(crate) fn stored_message(partition: PartitionId, offset: Offset, frame: Frame<'_>) -> Uuid {
+    frame.own_id().unwrap_or_else(|| message(partition, offset))
 }
 
 pub(crate) fn partition(partition: PartitionId) -> Uuid {

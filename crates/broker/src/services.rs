@@ -1,8 +1,11 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use freshq_engine::Engine;
+use freshq_engine::storage::{StorageError, StorageResult};
 use freshq_store::Store;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Gatekeeper;
@@ -10,6 +13,9 @@ use crate::auth::Verifier;
 use crate::config::Config;
 use crate::promises::Promises;
 use crate::telemetry::Telemetry;
+
+/// Each try holds up the brokers that are running for a moment.
+const MIGRATE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// The parts of a running broker.
 pub(crate) struct Services {
@@ -33,7 +39,7 @@ impl Services {
         if let Some(verifier) = &verifier {
             verifier.fetch_keys().await?;
         }
-        store.migrate().await?;
+        migrate(&store).await?;
         let engine = Arc::new(Engine::start(Arc::new(store.clone()), config.engine_settings()).await?);
         Ok(Self {
             gatekeeper: Gatekeeper::new(&engine, config.limits.clone()),
@@ -45,5 +51,18 @@ impl Services {
             engine,
             verifier,
         })
+    }
+}
+
+async fn migrate(store: &Store) -> StorageResult<()> {
+    loop {
+        match store.migrate().await {
+            Err(StorageError::Locked) => tracing::warn!(
+                "the upgrade of the schema is waiting for another transaction, such as a dump or one that has called \
+                 freshq.push"
+            ),
+            outcome => return outcome,
+        }
+        sleep(MIGRATE_AGAIN_AFTER).await;
     }
 }

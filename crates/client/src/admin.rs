@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use freshq_protocol::{
-    Affected, Capacity, DeadLetterList, DeadLetterQuery, DeadLetterSelection, GroupStatus, Heartbeat, HeartbeatReply,
-    PromiseRequest, QueueList, QueueOptions, QueueSummary, SeekRequest,
+    Affected, Capacity, DeadLetterList, DeadLetterQuery, DeadLetterSelection, GroupReport, GroupStatus, Heartbeat,
+    HeartbeatReply, PromiseRequest, QueueList, QueueOptions, QueueReport, QueueSummary, SeekRequest,
 };
 use reqwest::Method;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -14,10 +15,10 @@ use crate::client::Client;
 use crate::error::Result;
 
 /// For calls whose work grows with a queue.
-const LONG: Duration = Duration::from_secs(600);
+pub(crate) const LONG: Duration = Duration::from_secs(600);
 
 impl Client {
-    /// Creates a queue, or replaces all its options.
+    /// Creates an ordered queue, or replaces all its options and makes it ordered. See also [`Self::set_options`].
     pub async fn configure(&self, queue: &str, options: &QueueOptions) -> Result<()> {
         let request = self.request(Method::POST, &["configure"]).json(&json!({"queue": queue, "options": options}));
         request.send::<IgnoredAny>().await.map(drop)
@@ -25,6 +26,15 @@ impl Client {
 
     pub async fn queues(&self) -> Result<Vec<QueueSummary>> {
         Ok(self.request(Method::GET, &["resources", "queues"]).send::<QueueList>().await?.queues)
+    }
+
+    /// The same, and whether each is ordered and paused.
+    pub async fn queue_reports(&self) -> Result<Vec<QueueReport>> {
+        #[derive(Deserialize)]
+        struct Reports {
+            queues: Vec<QueueReport>,
+        }
+        Ok(self.request(Method::GET, &["resources", "queues"]).send::<Reports>().await?.queues)
     }
 
     /// Says whether it existed.
@@ -35,6 +45,11 @@ impl Client {
 
     /// How far behind each group is, on one queue or on all.
     pub async fn lag(&self, queue: Option<&str>) -> Result<Vec<GroupStatus>> {
+        self.request(Method::GET, &["lag"]).query(&[("queue", queue)]).send().await
+    }
+
+    /// The same, and whether each is paused.
+    pub async fn group_reports(&self, queue: Option<&str>) -> Result<Vec<GroupReport>> {
         self.request(Method::GET, &["lag"]).query(&[("queue", queue)]).send().await
     }
 

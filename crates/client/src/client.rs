@@ -6,8 +6,8 @@ use bytes::Bytes;
 use freshq_protocol::ErrorReply;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode, Url};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -88,8 +88,14 @@ impl Client {
 }
 
 impl Request<'_> {
-    pub(crate) fn query(self, query: &impl Serialize) -> Self {
-        Self { query: serde_urlencoded::to_string(query).expect("queries are flat"), ..self }
+    /// Adds to the query.
+    pub(crate) fn query(mut self, query: &impl Serialize) -> Self {
+        let more = serde_urlencoded::to_string(query).expect("queries are flat");
+        if !self.query.is_empty() && !more.is_empty() {
+            self.query.push('&');
+        }
+        self.query += &more;
+        self
     }
 
     pub(crate) fn json(self, body: &impl Serialize) -> Self {
@@ -168,10 +174,21 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Some(Duration::from_secs(seconds.into()))
 }
 
+#[derive(Deserialize)]
+struct Refusal {
+    #[serde(flatten)]
+    reply: ErrorReply,
+    /// The routes of timers have the text here, and the code as their `error`.
+    detail: Option<String>,
+}
+
 fn error_of(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Error {
     // A proxy in between answers in a format of its own.
-    let plain = |_| ErrorReply { error: status.to_string(), code: String::new() };
-    let ErrorReply { error: message, code } = serde_json::from_slice(body).unwrap_or_else(plain);
+    let plain = |_| Refusal { reply: ErrorReply { error: status.to_string(), code: String::new() }, detail: None };
+    let ErrorReply { error: message, code } = match serde_json::from_slice(body).unwrap_or_else(plain) {
+        Refusal { reply, detail: Some(detail) } => ErrorReply { error: detail, code: reply.error },
+        Refusal { reply, detail: None } => reply,
+    };
     if status.is_server_error() {
         Error::Unknown(message)
     } else {

@@ -17,7 +17,9 @@
 mod admin;
 mod client;
 mod consumer;
+mod controls;
 mod error;
+mod later;
 mod messages;
 mod producer;
 

@@ -1,17 +1,17 @@
 //! One request for each call. [`Producer`](crate::Producer) and [`Consumer`](crate::Consumer) are built on these.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use freshq_protocol::{
-    Ack, AckBatch, AckResult, AckStatus, ExtendReply, ExtendRequest, Message, PopQuery, PopReply, PushItem,
-    PushRequest, PushResult, TransactionReply, limits,
+    Ack, AckBatch, AckResult, AckStatus, ExtendReply, ExtendRequest, Message, PopQuery, PopReply, PushItem, PushResult,
+    Time, TransactionReply, limits,
 };
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
-use crate::client::{Client, Reply};
+use crate::client::{Client, Request};
 use crate::error::{Error, Result};
 
 /// How long a broker lets a pop wait if the pop does not say.
@@ -25,14 +25,31 @@ const ITEM_OVERHEAD_BYTES: usize = 200;
 #[derive(Clone, Debug)]
 pub struct Outgoing {
     pub(crate) payload: Box<RawValue>,
-    partition: Option<String>,
-    id: String,
+    pub(crate) partition: Option<String>,
+    pub(crate) id: String,
     pub(crate) has_own_id: bool,
+    delay: Option<Delay>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+enum Delay {
+    #[serde(rename = "delayMs")]
+    Millis(f64),
+    #[serde(rename = "deliverAt")]
+    Until(Time),
+}
+
+#[derive(Serialize)]
+struct Item<'a> {
+    #[serde(flatten)]
+    message: PushItem<'a>,
+    #[serde(flatten)]
+    delay: Option<Delay>,
 }
 
 impl From<Box<RawValue>> for Outgoing {
     fn from(payload: Box<RawValue>) -> Self {
-        Self { payload, partition: None, id: Uuid::new_v4().to_string(), has_own_id: false }
+        Self { payload, partition: None, id: Uuid::new_v4().to_string(), has_own_id: false, delay: None }
     }
 }
 
@@ -60,6 +77,16 @@ impl Outgoing {
         Self { id: id.into(), has_own_id: true, ..self }
     }
 
+    /// It enters its partition this long after the broker has taken it, up to 90 days. Until then its id cancels it.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay: Some(Delay::Millis(delay.as_secs_f64() * 1e3)), ..self }
+    }
+
+    /// The same, at a time by the database's clock. A past time means now.
+    pub fn deliver_at(self, time: impl Into<Time>) -> Self {
+        Self { delay: Some(Delay::Until(time.into())), ..self }
+    }
+
     /// Says what a broker would refuse it for.
     pub fn check(&self) -> Result<()> {
         let invalid = |field: &str, cause: String| Error::Invalid(format!("the {field} {cause}"));
@@ -67,6 +94,14 @@ impl Outgoing {
             limits::check_name(partition).map_err(|cause| invalid("partition", cause))?;
         }
         limits::check_transaction_id(&self.id).map_err(|cause| invalid("id", cause))?;
+        if let Some(delay) = self.delay {
+            let seconds = match delay {
+                Delay::Millis(millis) => millis / 1e3,
+                Delay::Until(time) => time.since(SystemTime::now().into()),
+            };
+            limits::check_delay(seconds).map_err(|cause| invalid("time of delivery", cause))?;
+            limits::check_timer_key(&self.id).map_err(|cause| invalid("id", cause))?;
+        }
         limits::check_nesting(self.payload.get()).map_err(|cause| invalid("payload", cause))?;
         if self.size() >= limits::BODY_BYTES {
             return Err(invalid("payload", format!("is larger than {} MiB", limits::BODY_BYTES >> 20)));
@@ -74,19 +109,24 @@ impl Outgoing {
         Ok(())
     }
 
+    pub(crate) fn is_delayed(&self) -> bool {
+        self.delay.is_some()
+    }
+
     /// About its bytes in a request.
     pub(crate) fn size(&self) -> usize {
         self.payload.get().len() + self.id.len() + ITEM_OVERHEAD_BYTES
     }
 
-    fn item<'a>(&'a self, queue: &'a str) -> PushItem<'a> {
-        PushItem {
+    fn item<'a>(&'a self, queue: &'a str) -> Item<'a> {
+        let message = PushItem {
             queue: queue.into(),
             partition: self.partition.as_deref().map(Into::into),
             transaction_id: Some(self.id.as_str().into()),
             trace_id: None,
             payload: &self.payload,
-        }
+        };
+        Item { message, delay: self.delay }
     }
 }
 
@@ -100,7 +140,7 @@ pub struct Transaction<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Operation<'a> {
-    Push { items: [PushItem<'a>; 1] },
+    Push { items: [Item<'a>; 1] },
     Ack(Ack<'a>),
 }
 
@@ -119,21 +159,28 @@ impl<'a> Transaction<'a> {
 
 impl Client {
     pub async fn push(&self, queue: &str, messages: impl IntoIterator<Item = &Outgoing>) -> Result<Vec<PushResult>> {
+        #[derive(Serialize)]
+        struct PushRequest<'a> {
+            items: Vec<Item<'a>>,
+        }
         let items = messages.into_iter().map(|message| message.item(queue)).collect();
         self.request(Method::POST, &["push"]).json(&PushRequest { items }).send().await
     }
 
     /// Empty if nothing came in time.
     pub async fn pop(&self, queue: &str, query: &PopQuery) -> Result<Vec<Message>> {
-        Ok(self.pop_timed(queue, query).await?.body)
+        let reply: Option<PopReply> = self.pop_request(&[queue], query).send().await?;
+        Ok(reply.map(|reply| reply.messages).unwrap_or_default())
     }
 
-    pub(crate) async fn pop_timed(&self, queue: &str, query: &PopQuery) -> Result<Reply<Vec<Message>>> {
+    /// Several queues are served by their priority.
+    pub(crate) fn pop_request<'a>(&'a self, queues: &[&'a str], query: &PopQuery) -> Request<'a> {
         let wait_ms = if query.wait == Some(true) { query.timeout.unwrap_or(DEFAULT_WAIT_MS) } else { 0 };
-        let timeout = Duration::from_millis(wait_ms).saturating_add(REPLY_TIMEOUT);
-        let request = self.request(Method::GET, &["pop", "queue", queue]).query(query).timeout(timeout);
-        let Reply { body, began_at } = request.send_timed::<Option<PopReply>>().await?;
-        Ok(Reply { body: body.map(|reply| reply.messages).unwrap_or_default(), began_at })
+        let request = match queues {
+            [only] => self.request(Method::GET, &["pop", "queue", only]),
+            _ => self.request(Method::GET, &["pop"]).query(&Vec::from_iter(queues.iter().map(|name| ("queue", name)))),
+        };
+        request.query(query).timeout(Duration::from_millis(wait_ms).saturating_add(REPLY_TIMEOUT))
     }
 
     /// Build the acks with [`Message::ack`]. Each result says whether its ack counted.

@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::context::Resources;
 use crate::ops::staged::drain_staged;
+use crate::ops::timers::fire_when_due;
 use crate::session::Session;
 
 /// How often the journal is read while a pop waits. It bounds how late a pop hears of another broker's push, if no
@@ -30,6 +31,7 @@ pub(crate) fn start(session: &Arc<Session>) {
     spawn(session, async |session| tidy(&session).await);
     spawn(session, async |session| session.scans.run().await);
     spawn(session, async |session| drain_staged(&session).await);
+    spawn(session, async |session| fire_when_due(&session).await);
 }
 
 fn spawn<F: Future<Output = ()> + Send + 'static>(session: &Arc<Session>, run: impl FnOnce(Arc<Session>) -> F) {
@@ -61,7 +63,7 @@ async fn wait_for_next_poll(resources: &Resources) -> Duration {
     POLL_WHILE_PARKED / 2
 }
 
-/// Readies the partitions whose lease or delay has ended.
+/// Readies the messages whose lease or delay has ended.
 async fn wake_due_partitions(session: &Session) {
     let schedule = &session.schedule;
     loop {

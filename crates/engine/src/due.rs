@@ -24,6 +24,15 @@ impl<K: Copy + Ord + Hash> DueList<K> {
         self.by_time.insert((time, key));
     }
 
+    /// Without a time, the key is removed.
+    pub(crate) fn update(&mut self, key: K, time: Option<Time>) {
+        match time {
+            Some(time) if self.time_of(key) == Some(time) => {}
+            Some(time) => self.set(key, time),
+            None => self.remove(key),
+        }
+    }
+
     pub(crate) fn remove(&mut self, key: K) {
         if let Some(time) = self.by_key.remove(&key) {
             self.by_time.remove(&(time, key));
@@ -32,6 +41,15 @@ impl<K: Copy + Ord + Hash> DueList<K> {
 
     pub(crate) fn earliest(&self) -> Option<Time> {
         self.by_time.first().map(|(time, _)| *time)
+    }
+
+    pub(crate) fn time_of(&self, key: K) -> Option<Time> {
+        self.by_key.get(&key).copied()
+    }
+
+    /// The earliest first.
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = K> {
+        self.by_time.iter().map(|(_, key)| *key)
     }
 
     /// Removes and returns all that is due.

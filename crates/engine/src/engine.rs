@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use freshq_protocol::{Promise, Time};
+use freshq_protocol::{Promise, QueueSettings, Time};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
@@ -13,13 +13,16 @@ use crate::append::{Message, Placed};
 use crate::background;
 use crate::context::{Resources, Settings};
 use crate::error::{Error, Result};
-use crate::group::ordered::Terms;
+use crate::group::Terms;
 use crate::memory::Memory;
-use crate::model::{DeadLetterFilter, GroupId, Lease, NewQueue, Queue};
+use crate::model::{DeadLetterFilter, EarlierTimer, GroupId, Lease, NewQueue, Queue, Schedule, TimerChange};
 use crate::ops::ack::{Ack, Acked};
 use crate::ops::admin::{GroupDeletion, GroupName};
+use crate::ops::cancel::{Cancel, Cancelled};
 use crate::ops::pop::Pop;
+use crate::ops::purge::Purged;
 use crate::ops::replay::Replayed;
+use crate::ops::timers::{Delayed, Pushed};
 use crate::ops::transaction::{Transacted, Transaction};
 use crate::ops::{self, Delivery};
 use crate::session::Session;
@@ -65,6 +68,16 @@ impl Engine {
         ops::push::push(&*self.session()?, messages).await
     }
 
+    /// The same, and it first sets a timer for each of `delayed`, all in one commit.
+    pub async fn push_with_delays(&self, messages: &[Message<'_>], delayed: &[Delayed<'_>]) -> Result<Pushed> {
+        let mut deferred = Vec::new();
+        if !delayed.is_empty() {
+            deferred = Box::pin(ops::timers::push_later(&*self.session()?, delayed)).await?;
+        }
+        let placed = self.push(messages).await.map_err(|error| error.after_commit(!deferred.is_empty()))?;
+        Ok(Pushed { placed, deferred })
+    }
+
     /// Gives none if nothing came in time. A waiting pop outlasts an outage, and dropping it hands back what it took.
     pub async fn pop(&self, pop: &Pop<'_>) -> Result<Option<Delivery>> {
         let deadline = Instant::now() + pop.wait;
@@ -100,6 +113,44 @@ impl Engine {
 
     pub async fn replay(&self, filter: DeadLetterFilter<'_>) -> Result<Replayed> {
         ops::replay::replay(&*self.session()?, filter).await
+    }
+
+    /// One commit. Returns for each change what was waiting under its name.
+    pub async fn change_timers(&self, changes: &[TimerChange]) -> Result<Vec<Option<EarlierTimer>>> {
+        ops::timers::change_timers(&*self.session()?, changes).await
+    }
+
+    /// Creates or replaces a schedule. Its `next_at` is ignored.
+    pub async fn put_schedule(&self, schedule: Schedule) -> Result<()> {
+        ops::timers::put_schedule(&*self.session()?, schedule).await
+    }
+
+    /// Says whether it existed.
+    pub async fn delete_schedule(&self, tenant: Uuid, name: &str) -> Result<bool> {
+        ops::timers::delete_schedule(&*self.session()?, tenant, name).await
+    }
+
+    pub async fn cancel(&self, cancel: Cancel<'_>) -> Result<Cancelled> {
+        ops::cancel::cancel(&*self.session()?, cancel).await
+    }
+
+    pub async fn purge(&self, tenant: Uuid, queue: &str) -> Result<Purged> {
+        ops::purge::purge(&*self.session()?, tenant, queue).await
+    }
+
+    /// Pauses or resumes a queue, or only one of its groups.
+    pub async fn set_paused(&self, tenant: Uuid, queue: &str, group: Option<&str>, paused: bool) -> Result<()> {
+        ops::admin::set_paused(&*self.session()?, tenant, queue, group, paused).await
+    }
+
+    /// Changes a queue's settings from what they are, and creates it if need be. `change` may be called again.
+    pub async fn change_settings(
+        &self,
+        tenant: Uuid,
+        queue: &str,
+        change: impl Fn(&QueueSettings) -> Result<QueueSettings, String>,
+    ) -> Result<Arc<Queue>> {
+        ops::admin::change_settings(&*self.session()?, tenant, queue, change).await
     }
 
     /// Creates a queue, or replaces its whole configuration.

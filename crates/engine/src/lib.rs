@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `model` | Plain data, such as `Cursor` and `Commit` |
 //! | `storage` | The trait, and its implementation in memory |
-//! | `memory`, `retry`, `clock`, `due`, `grouping`, `stats`, `context` | Bounds and tools that all the rest share |
+//! | `memory`, `retry`, `clock`, `calendar`, `due`, `grouping`, `stats`, `context` | Bounds and tools that all the rest share |
 //! | `batch` | Lets concurrent requests share a statement |
 //! | `group`, `catalog` | Each group's backlog and the rules of delivery; every queue and group by name |
 //! | `read`, `append` | Reading messages; preparing them to be appended |
@@ -23,6 +23,7 @@
 mod append;
 mod background;
 mod batch;
+mod calendar;
 mod catalog;
 mod clock;
 mod commit;
@@ -48,14 +49,16 @@ pub use context::Settings;
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use follow::JOURNAL_KEPT;
-pub use group::ordered::{PopLimits, Terms};
-pub use group::{Backlog, Group, PartitionBacklog, Reading};
+pub use group::{Backlog, Group, LongestWait, PartitionBacklog, PopLimits, Reading, Stage, Terms};
 pub use memory::{Memory, Purpose, Room, SMALL_BYTES, in_proportion_to};
 pub use ops::ack::{Ack, Acked, Refusal};
 pub use ops::admin::{GroupDeletion, GroupName};
+pub use ops::cancel::{Cancel, Cancelled, TooLate};
 pub use ops::pop::Pop;
+pub use ops::purge::Purged;
 pub use ops::replay::{Replayed, ReplayedMessage, first_page};
 pub use ops::retention::Retention;
+pub use ops::timers::{Deferred, Delayed, Pushed};
 pub use ops::transaction::{Transacted, Transaction};
 pub use ops::{Delivered, Delivery, Run, Source};
 pub use read::Read;

@@ -24,9 +24,11 @@ pub enum Purpose {
     Pushes,
     Transactions,
     /// Pushes that wait for a rate limit. They give up their room among the others first.
-    DelayedPushes,
+    ThrottledPushes,
     /// All other requests, such as acks.
     OtherRequests,
+    /// Timers that are being unpacked or fired.
+    Timers,
     /// Messages on their way into or out of the dead letters.
     DeadLetters,
     /// What people look at, until it has been sent.
@@ -36,13 +38,13 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    const COUNT: usize = 7;
+    const COUNT: usize = 8;
 
     fn longest_wait(self) -> Duration {
         match self {
             // Taking more pushes than can be stored within a second would only make them all late.
             Self::Pushes => Duration::from_secs(1),
-            Self::DelayedPushes => Duration::ZERO,
+            Self::ThrottledPushes => Duration::ZERO,
             _ => Duration::from_secs(30),
         }
     }
@@ -51,8 +53,9 @@ impl Purpose {
         Error::Overloaded(match self {
             Self::Pushes => "its buffers for pushes are full",
             Self::Transactions => "its buffers for transactions are full",
-            Self::DelayedPushes => "too many pushes are waiting for a rate limit",
+            Self::ThrottledPushes => "too many pushes are waiting for a rate limit",
             Self::OtherRequests => "its buffers for requests are full",
+            Self::Timers => "its buffers for timers are full",
             Self::DeadLetters => "its buffers for dead letters are full",
             Self::Listings => "its buffers for listings are full",
             Self::Reads => "its buffers for replies are full",

@@ -16,8 +16,8 @@ use crate::clock::Clock;
 use crate::commit::{Committer, Recorder};
 use crate::context::{Context, Resources};
 use crate::error::Result;
-use crate::follow::{Follower, Positions, Scans};
-use crate::group::ordered::LeaseCache;
+use crate::follow::{Alarms, Follower, Positions, Scans};
+use crate::group::leased::LeaseCache;
 use crate::group::{Group, Reading, Schedule};
 use crate::model::{GroupId, IdMap, Moment, Offset, PartitionId, QueueId, Span, WriterId};
 use crate::read::{Read, Reader, SegmentCache};
@@ -33,6 +33,7 @@ pub struct Session {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) scans: Arc<Scans>,
     pub(crate) positions: Arc<Positions>,
+    pub(crate) alarms: Arc<Alarms>,
     pub(crate) follower: Arc<Follower>,
     pub(crate) heads: Heads,
     pub(crate) deduplicator: Deduplicator,
@@ -82,7 +83,8 @@ impl Session {
         scans.add(catalog.replace_queues(&[], resources.storage.queues(None).await?));
 
         let positions = Arc::new(Positions::new(&context, &catalog));
-        let follower = Arc::new(Follower::new(&context, &catalog, &positions, &scans, start));
+        let alarms = Arc::new(Alarms::default());
+        let follower = Arc::new(Follower::new(&context, &catalog, &positions, &scans, &alarms, start));
         let head_cache = Arc::new(HeadCache::new(resources.settings.dedup_cache_bytes));
         let segment_cache = Arc::new(SegmentCache::new(resources.settings.segment_cache_bytes));
         let recorder = Recorder {
@@ -91,6 +93,7 @@ impl Session {
             heads: head_cache.clone(),
             segments: segment_cache.clone(),
             positions: positions.clone(),
+            alarms: alarms.clone(),
         };
         Ok(Self {
             heads: Heads::new(&context, &head_cache),
@@ -106,6 +109,7 @@ impl Session {
             catalog,
             scans,
             positions,
+            alarms,
             follower,
             head_cache,
             segment_cache,

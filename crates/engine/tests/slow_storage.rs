@@ -88,6 +88,7 @@ impl Broker {
             wanted: PopLimits::new(messages, messages),
             terms,
             wait: Duration::ZERO,
+            most_unordered: None,
             counts_as_worker: false,
         };
         self.engine.pop(&pop).await.unwrap()
@@ -422,7 +423,8 @@ async fn a_transaction_catches_up_on_all_its_required_leases_at_once() {
     for number in 0..20 {
         leases.push(broker.pop(&number.to_string(), 1, LEASED).await.unwrap().lease.unwrap());
     }
-    let transaction = Transaction { tenant: TENANT, messages: &[], acks: &[], required_leases: &leases };
+    let transaction =
+        Transaction { tenant: TENANT, messages: &[], acks: &[], required_leases: &leases, ..Transaction::default() };
     let transact = async {
         assert!(matches!(other.engine.transact(transaction).await.unwrap(), Transacted::Committed { .. }));
     };

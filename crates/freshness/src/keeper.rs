@@ -41,6 +41,12 @@ impl Keeper {
         (verdict, promise.backpressure.then(|| Gate::new(promise, seen, advice.workers, self.law.worker_rate())))
     }
 
+    /// Nobody is to be called, and no worker started, for a group that was stopped on purpose.
+    pub fn while_paused(promise: &Promise) -> Verdict {
+        let reason = "it is paused, so its promise is not watched".to_owned();
+        Verdict { state: State::Kept, reason, desired_workers: promise.min_workers, on_time_share: 1.0 }
+    }
+
     /// Why scaling alone cannot keep this promise, if so. Workers are counted once a second.
     pub fn caveat(promise: &Promise) -> Option<String> {
         let react = promise.startup_seconds + 1.0;

@@ -22,7 +22,7 @@ pub struct QueueSummary {
     pub task: String,
     pub created_at: Time,
     pub partitions: u64,
-    /// After compression, with deduplication hashes.
+    /// About what its messages, partitions and cursors take on disk.
     pub retained_bytes: u64,
     /// The change in `retainedBytes`, at the pace of the last hour.
     pub growth_bytes_per_day: i64,

@@ -1,16 +1,22 @@
 //! What travels between a freshq broker and its clients, and the limits on it.
 
 mod admin;
+mod controls;
+mod later;
 pub mod limits;
 mod messages;
 mod options;
 mod promise;
+mod settings;
 mod time;
 
 pub use admin::*;
+pub use controls::*;
+pub use later::*;
 pub use messages::*;
 pub use options::QueueOptions;
 pub use promise::*;
+pub use settings::QueueSettings;
 pub use time::Time;
 
 /// The partition of a message that names none.

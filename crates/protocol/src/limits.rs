@@ -19,6 +19,14 @@ pub const WAIT_MILLIS: u64 = 300_000;
 pub const LEASE_SECONDS: u32 = 7 * 24 * 3600;
 /// Longer error texts are cut.
 pub const ERROR_BYTES: usize = 16 << 10;
+/// How far ahead a delayed push or a timer may be.
+pub const DELAY_DAYS: u32 = 90;
+/// A timer's key, and so the transaction id of a delayed push.
+pub const TIMER_KEY_BYTES: usize = 512;
+/// Operations on timers in one request.
+pub const TIMER_OPERATIONS: usize = 256;
+/// A timer's payload as it is sent, once it is decoded from base64.
+pub const TIMER_PAYLOAD_BYTES: usize = 1 << 20;
 
 pub fn check_name(name: &str) -> Result<(), String> {
     if name.is_empty() {
@@ -35,6 +43,23 @@ pub fn check_transaction_id(id: &str) -> Result<(), String> {
         return Err(format!("is longer than the limit of {TRANSACTION_ID_BYTES} bytes"));
     }
     check_printable(id)
+}
+
+pub fn check_timer_key(key: &str) -> Result<(), String> {
+    if key.is_empty() {
+        return Err("must not be empty".to_owned());
+    }
+    if key.len() > TIMER_KEY_BYTES {
+        return Err(format!("is longer than the limit of {TIMER_KEY_BYTES} bytes for a delayed message"));
+    }
+    check_printable(key)
+}
+
+pub fn check_delay(seconds: f64) -> Result<(), String> {
+    if seconds > f64::from(DELAY_DAYS * 86_400) {
+        return Err(format!("is more than the limit of {DELAY_DAYS} days ahead"));
+    }
+    Ok(())
 }
 
 fn check_printable(text: &str) -> Result<(), String> {

@@ -192,7 +192,7 @@ pub struct Ack<'a> {
     pub consumer_group: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Text<'a>>,
-    /// With `retry` or `failed`: milliseconds for which the partition rests first.
+    /// With `retry` or `failed`: milliseconds for which the partition, or the unordered message, rests first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay_ms: Option<u32>,
 }

@@ -70,9 +70,14 @@ impl QueueOptions {
 
     /// Reads what a client sent to `/configure`. The error names the option at fault.
     pub fn from_request(request: &Map<String, Value>) -> Result<Self, String> {
+        Self::default().changed_by(request)
+    }
+
+    /// These options, with those that the request gives. Nulls and unknown names are passed over.
+    pub(crate) fn changed_by(&self, request: &Map<String, Value>) -> Result<Self, String> {
         let given = |name: &str| request.get(name).filter(|value| !value.is_null());
-        let mut merged = serde_json::to_value(Self::default()).map_err(|error| error.to_string())?;
-        let mut options = Self::default();
+        let mut merged = serde_json::to_value(self).map_err(|error| error.to_string())?;
+        let mut options = self.clone();
         for (name, value) in request {
             if value.is_null() || merged.get(name).is_none() {
                 continue;
@@ -86,7 +91,7 @@ impl QueueOptions {
             options = Self::deserialize(&merged).map_err(|error| format!("{name}: {error}"))?;
         }
         // A switch that was left out follows the option that it governs, so that neither is set in vain.
-        if given("retentionEnabled").is_none() {
+        if given("retentionEnabled").is_none() && names_a_retention(request) {
             options.retention_enabled = options.retention_seconds > 0 || options.completed_retention_seconds > 0;
         }
         match (given("deadLetterQueue"), given("dlqAfterMaxRetries")) {
@@ -128,6 +133,11 @@ impl QueueOptions {
         let completed = if self.retention_enabled { self.completed_retention_seconds } else { 0 };
         [completed, self.max_wait_time_seconds].into_iter().filter(|seconds| *seconds > 0).min()
     }
+}
+
+pub(crate) fn names_a_retention(request: &Map<String, Value>) -> bool {
+    let names = ["retentionEnabled", "retentionSeconds", "completedRetentionSeconds"];
+    names.iter().any(|name| request.get(*name).is_some_and(|value| !value.is_null()))
 }
 
 #[cfg(test)]

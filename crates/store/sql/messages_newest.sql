@@ -12,9 +12,10 @@ with candidates as (
         -- How far the named groups have come or, if there is none, queue mode.
         lateral (
             select coalesce(min(position), candidate.low) as done_up_to,
-                coalesce(max(lease_end) filter (where is_leased), 0) as leased_up_to
+                coalesce(max(lease_end) filter (where is_leased), 0) as leased_up_to,
+                (array_agg(id order by position))[1] as slowest_group
             from (
-                select freshq.position(candidate.head, stored.position, g.start_at) as position, stored.lease_end,
+                select g.id, freshq.position(candidate.head, stored.position, g.start_at) as position, stored.lease_end,
                     stored.lease <> 0 and stored.until > now() as is_leased,
                     rank() over (order by g.name = '__QUEUE_MODE__') as precedence
                 from freshq.groups g left join freshq.cursor(g.id, candidate.partition) stored on true
@@ -22,12 +23,22 @@ with candidates as (
             where precedence = 1
         ) progress,
         lateral (
-            select greatest(freshq.offset_at(candidate.head, $3), case $5
+            select case $5
                     when 'pending' then greatest(done_up_to, leased_up_to)
-                    when 'processing' then done_up_to end) as low,
-                least(freshq.offset_at(candidate.head, $4), case $5
+                    when 'processing' then done_up_to end as low,
+                case $5
                     when 'completed' then done_up_to
-                    when 'processing' then leased_up_to end) as high
+                    when 'processing' then leased_up_to end as high
+            union all (
+                -- These may also hold messages of another status, which the broker leaves out.
+                select r.first, r.next from freshq.open_ranges r
+                where r.group_id = slowest_group and r.partition = candidate.partition
+                    and ($5 = 'pending' or ($5 = 'processing' and r.leased_until > now()))
+                order by r.first desc limit $6)
+        ) with_status,
+        lateral (
+            select greatest(freshq.offset_at(candidate.head, $3), with_status.low) as low,
+                least(freshq.offset_at(candidate.head, $4), with_status.high) as high
             offset 0
         ) span
     where span.low < span.high

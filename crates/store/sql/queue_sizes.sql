@@ -1,7 +1,7 @@
 -- The sizes of the queues $1. Growth is at the pace of the last hour, and is taken over at least a minute.
 with sums as (
-    select queue, sum(messages) as messages, sum(segments) as segments, sum(bytes) as bytes,
-        sum(partitions) as partitions
+    select queue, sum(messages) as messages, sum(segments) as segments, sum(partitions) as partitions,
+        freshq.disk_bytes(queue, sum(bytes), sum(segments), sum(partitions)) as bytes
     from (table freshq.totals union all table freshq.tallies) parts group by queue
 )
 select q.id as queue,

@@ -7,6 +7,7 @@
 
 mod alerts;
 mod database;
+mod later;
 mod listings;
 mod migrate;
 mod peers;
@@ -17,8 +18,10 @@ mod upkeep;
 
 pub use alerts::{Alert, Alerts, StateChange};
 pub use database::{PoolStatus, check_url};
+pub use later::{FoundTimer, ScheduleListing, ScheduleSearch, TimerListing};
 pub use listings::{
-    CursorCount, CursorListing, Listings, MessageKey, MessageSearch, MessageStatus, Page, PartitionListing, QueueSize,
+    CursorCount, CursorListing, Ending, Listings, MessageKey, MessageSearch, MessageStatus, Page, PartitionListing,
+    QueueSize,
 };
 pub use peers::Peers;
 pub use store::Store;

@@ -15,7 +15,7 @@ use crate::storage::{dead_letters, positions};
 
 pub struct Listings<'a>(pub(crate) &'a Database);
 
-/// Partitions in the order of their names.
+/// Rows in the order of their names.
 #[derive(Clone, Copy, Debug)]
 pub struct Page<'a> {
     pub after: &'a str,
@@ -28,6 +28,13 @@ pub struct MessageKey {
     pub offset: Offset,
     /// Dead letters are indexed by this.
     pub id: IdHash,
+}
+
+/// How a message ended, other than by being completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    DeadLetter,
+    Cancelled,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -158,19 +165,22 @@ impl Listings<'_> {
         Ok(rows.first().map(|row| Offset(row.get(0))))
     }
 
-    /// For each message, whether it has a dead letter.
-    pub async fn are_dead(&self, messages: &[MessageKey]) -> StorageResult<Vec<bool>> {
+    /// One for each message.
+    pub async fn endings(&self, messages: &[MessageKey]) -> StorageResult<Vec<Option<Ending>>> {
         let partitions = column(messages, |message| message.partition.0);
         let offsets = column(messages, |message| message.offset.0);
         let ids = column(messages, |message| &message.id.0[..]);
-        let sql = r#"select wanted.ordinal
-            from unnest($1, $2, $3) with ordinality wanted(partition, "offset", hash, ordinal)
-            join freshq.dead_letters letter using (partition, hash, "offset")"#;
-        let mut are_dead = vec![false; messages.len()];
+        let sql = r#"
+            with wanted as (select * from unnest($1, $2, $3) with ordinality wanted(partition, "offset", hash, ordinal))
+            select ordinal, true as is_dead from wanted join freshq.dead_letters using (partition, hash, "offset")
+            union all
+            select ordinal, false from wanted join freshq.cancelled using (partition, "offset")"#;
+        let mut endings = vec![None; messages.len()];
         for row in self.0.query(Class::Listings, sql, &[&partitions, &offsets, &ids]).await? {
-            are_dead[index_of(row.get("ordinal"))] = true;
+            let ending = if row.get("is_dead") { Ending::DeadLetter } else { Ending::Cancelled };
+            endings[index_of(row.get("ordinal"))] = Some(ending);
         }
-        Ok(are_dead)
+        Ok(endings)
     }
 
     /// Newest first.

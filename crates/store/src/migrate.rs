@@ -6,11 +6,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::database::{Class, Database, classify};
 
-const MIGRATIONS: [&str; 4] = [
+pub(crate) const SCHEMA_VERSION: usize = 8;
+
+const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0001_tables.sql"),
     include_str!("../migrations/0002_messages.sql"),
     include_str!("../migrations/0003_administration.sql"),
     include_str!("../migrations/0004_engine.sql"),
+    include_str!("../migrations/0005_job_tables.sql"),
+    include_str!("../migrations/0006_unordered.sql"),
+    include_str!("../migrations/0007_timers.sql"),
+    include_str!("../migrations/0008_job_commits.sql"),
 ];
 
 /// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::{AsyncMessage, Client};
 
 use crate::database::{Class, Database, classify, settings};
+use crate::migrate::SCHEMA_VERSION;
 
 /// A listening connection is asked this often whether it is still there, and has as long to answer.
 const PING_EVERY: Duration = Duration::from_secs(10);
@@ -17,8 +18,8 @@ pub struct Peers<'a>(pub(crate) &'a Database);
 
 impl Peers<'_> {
     pub async fn report(&self, writer: WriterId, report: &str) -> StorageResult<()> {
-        let sql = "insert into freshq.journal (writer, report) values ($1, $2)";
-        self.0.execute(Class::Messages, sql, &[&writer.0, &report]).await
+        let sql = "insert into freshq.journal (writer, report, schema_version) values ($1, $2, $3)";
+        self.0.execute(Class::Messages, sql, &[&writer.0, &report, &(SCHEMA_VERSION as i32)]).await
     }
 
     /// The reports of the last seconds, oldest first.

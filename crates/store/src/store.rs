@@ -1,13 +1,16 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use freshq_engine::Storage;
 use freshq_engine::model::{
-    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, Moment,
-    NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, Selector, Span, StagedId, Subscription,
-    WriterId, Written,
+    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
+    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
+    Selector, Span, StagedId, StoredRange, Subscription, Timer, WriterId, Written,
 };
 use freshq_engine::storage::{
-    BacklogPage, Changes, Expiry, IdRun, LockedRows, OldestMessage, OpenHead, Priority, ReadRequest, SeekTarget,
-    Snapshot, SpanRead, StagedMessage, StorageResult, SweepPlace, WantedHead,
+    BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
+    OpenHead, PageLimits, Priority, RangePage, ReadRequest, SeekTarget, Snapshot, SpanRead, StagedMessage,
+    StorageResult, SweepPlace, WantedHead,
 };
 use freshq_protocol::{Promise, Time};
 use uuid::Uuid;
@@ -17,7 +20,7 @@ use crate::database::{Class, Database, PoolStatus};
 use crate::listings::Listings;
 use crate::migrate::migrate;
 use crate::peers::Peers;
-use crate::storage::{catalog, commit, dead_letters, journal, messages, positions, retention};
+use crate::storage::{catalog, commit, dead_letters, journal, messages, positions, ranges, retention, timers};
 use crate::upkeep::Upkeep;
 
 /// A handle to the database. Clones share one pool.
@@ -32,7 +35,8 @@ impl Store {
         Ok(Self { database: Database::new(url, connections)? })
     }
 
-    /// Brings the schema up to date, in one transaction. Brokers that start together take turns.
+    /// Brings the schema up to date, in one transaction. Brokers that start together take turns. It fails
+    /// with `Locked`, having changed nothing, if another transaction holds a table that it must alter.
     pub async fn migrate(&self) -> StorageResult<()> {
         migrate(&self.database).await
     }
@@ -84,6 +88,15 @@ impl Storage for Store {
         messages::offsets_at(&self.database, moments).await
     }
 
+    async fn find_message(
+        &self,
+        queue: QueueId,
+        partition: Option<&str>,
+        id: IdHash,
+    ) -> StorageResult<Option<FoundMessage>> {
+        messages::find(&self.database, queue, partition, id).await
+    }
+
     async fn retained_messages(&self, queue: QueueId) -> StorageResult<u64> {
         messages::retained(&self.database, queue).await
     }
@@ -108,6 +121,14 @@ impl Storage for Store {
         positions::backlog_page(&self.database, queue, group, after).await
     }
 
+    async fn ranges(&self, keys: &[RangeKey]) -> StorageResult<Vec<StoredRange>> {
+        ranges::of_keys(&self.database, keys).await
+    }
+
+    async fn range_page(&self, group: GroupId, after: Option<RangeKey>) -> StorageResult<RangePage> {
+        ranges::page(&self.database, group, after).await
+    }
+
     async fn changes(&self, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
         journal::changes(&self.database, reader, since).await
     }
@@ -128,8 +149,18 @@ impl Storage for Store {
         catalog::ensure_queues(&self.database, queues).await
     }
 
-    async fn configure_queue(&self, queue: &NewQueue<'_>) -> StorageResult<()> {
-        catalog::configure_queue(&self.database, queue).await
+    async fn configure_queue(&self, queue: &NewQueue<'_>, revision: Option<i32>) -> StorageResult<()> {
+        catalog::configure_queue(&self.database, queue, revision).await
+    }
+
+    async fn set_paused(
+        &self,
+        epoch: Epoch,
+        queue: QueueId,
+        group: Option<GroupId>,
+        paused: bool,
+    ) -> StorageResult<()> {
+        catalog::set_paused(&self.database, epoch, queue, group, paused).await
     }
 
     async fn delete_queue(&self, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
@@ -184,6 +215,34 @@ impl Storage for Store {
         target: SeekTarget,
     ) -> StorageResult<u64> {
         catalog::seek(&self.database, epoch, group, only, target).await
+    }
+
+    async fn lanes(&self) -> StorageResult<Vec<LaneDue>> {
+        timers::lanes(&self.database).await
+    }
+
+    async fn due_timers(&self, from: LaneDue, limits: PageLimits) -> StorageResult<DuePage<DueTimer>> {
+        timers::due(&self.database, from, limits).await
+    }
+
+    async fn are_waiting(&self, timers: &[Arc<Timer>]) -> StorageResult<Vec<bool>> {
+        timers::are_waiting(&self.database, timers).await
+    }
+
+    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64> {
+        timers::purge(&self.database, tenant, queue, set_before).await
+    }
+
+    async fn due_schedules(&self, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>> {
+        timers::due_schedules(&self.database, limits).await
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> StorageResult<()> {
+        timers::put_schedule(&self.database, schedule).await
+    }
+
+    async fn delete_schedule(&self, tenant: Uuid, name: &str) -> StorageResult<bool> {
+        timers::delete_schedule(&self.database, tenant, name).await
     }
 
     async fn find_dead_letters(

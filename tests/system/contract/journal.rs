@@ -18,7 +18,7 @@ async fn each_change_is_told_once_and_not_to_its_writer(it: &Fixture) {
     assert_eq!(Vec::from_iter(writes.partitions), [it.a.id]);
     assert_eq!(Vec::from_iter(writes.cursors), [it.key(&it.b)]);
 
-    storage.configure_queue(&NewQueue { task: "other", ..NewQueue::listed(TENANT, "q") }).await.unwrap();
+    storage.configure_queue(&NewQueue { task: "other", ..NewQueue::listed(TENANT, "q") }, None).await.unwrap();
     storage.seek(it.epoch, it.group.id, Some(it.a.id), SeekTarget::End).await.unwrap();
     let administration = storage.changes(WRITER, Some(&writes.snapshot)).await.unwrap();
     assert_eq!(Vec::from_iter(administration.queues), [it.queue]);

@@ -165,6 +165,7 @@ impl Fixture {
                 partition: "a".to_owned(),
                 transaction_id: id.to_owned(),
                 payload: "1".to_owned(),
+                deliver_at: None,
             }),
             Backend::Postgres { server, .. } => {
                 _ = server.sql(&format!("select freshq.push('q', '1', 'a', '{id}')")).await

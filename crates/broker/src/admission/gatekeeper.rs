@@ -5,6 +5,7 @@ use std::time::Duration;
 use freshq_admission::{Admission, BreakerState, Refusal};
 use freshq_engine::model::Queue;
 use freshq_engine::{Engine, Message, Purpose, Room, Session};
+use uuid::Uuid;
 
 use super::controller::{ControllerStats, stats_of, unlimited};
 use super::gates::Gates;
@@ -23,6 +24,39 @@ pub(crate) struct Gatekeeper {
     database: Admission,
 }
 
+/// The messages that a request brings.
+#[derive(Clone, Copy)]
+pub(crate) struct Offer<'a> {
+    pub(crate) tenant: Uuid,
+    pub(crate) messages: &'a [Message<'a>],
+    /// The queue of each that is delayed. Those are in no backlog yet, so only the rate limits count them.
+    pub(crate) delayed_to: &'a [&'a str],
+}
+
+/// An offer's messages for one queue.
+#[derive(Default)]
+struct Cost {
+    at_once: u64,
+    delayed: u64,
+}
+
+impl Offer<'_> {
+    fn count(&self) -> u64 {
+        (self.messages.len() + self.delayed_to.len()) as u64
+    }
+
+    fn by_queue(&self) -> BTreeMap<&str, Cost> {
+        let mut costs = BTreeMap::<&str, Cost>::new();
+        for run in self.messages.chunk_by(|a, b| a.queue == b.queue) {
+            costs.entry(run[0].queue).or_default().at_once += run.len() as u64;
+        }
+        for queue in self.delayed_to {
+            costs.entry(queue).or_default().delayed += 1;
+        }
+        costs
+    }
+}
+
 impl Gatekeeper {
     pub(crate) fn new(engine: &Arc<Engine>, limits: Vec<Limit>) -> Self {
         Self { engine: engine.clone(), limits: RateLimits::new(limits), gates: Gates::default(), database: unlimited() }
@@ -39,20 +73,20 @@ impl Gatekeeper {
     /// Runs `store` if the messages are let in, and tells the breaker how it went. `room` is the request's memory.
     pub(crate) async fn admit<T>(
         &self,
-        messages: &[Message<'_>],
+        offer: Offer<'_>,
         room: &mut Option<Room>,
         store: impl Future<Output = freshq_engine::Result<T>>,
     ) -> Result<T> {
-        if messages.is_empty() {
+        if offer.count() == 0 {
             return Ok(store.await?);
         }
         if !self.engine.is_connected() {
             return Err(freshq_engine::Error::Unavailable.into());
         }
-        self.pass_limits(messages, room).await?;
+        self.pass_limits(offer, room).await?;
 
         let refused = |refusal: Refusal| Error::Unavailable(format!("the database has been failing, so {refusal}"));
-        let permit = self.database.admit(messages.len() as u64).await.map_err(refused)?;
+        let permit = self.database.admit(offer.count()).await.map_err(refused)?;
         let outcome = store.await;
         match &outcome {
             Ok(_) => permit.success(self.database.now()),
@@ -76,18 +110,18 @@ impl Gatekeeper {
     }
 
     /// The narrower limits come first, so that a refused push spends nothing of the wider one.
-    async fn pass_limits(&self, messages: &[Message<'_>], room: &mut Option<Room>) -> Result<()> {
+    async fn pass_limits(&self, offer: Offer<'_>, room: &mut Option<Room>) -> Result<()> {
         let session = self.engine.session()?;
-        let tenant = messages[0].tenant;
+        let tenant = offer.tenant;
         let mut room = WaitingRoom { engine: &self.engine, room, has_moved: false };
-        for (name, cost) in count_by_queue(messages) {
-            self.limits.pass(tenant, Some(name), cost, || room.move_aside()).await?;
-            if let Some(queue) = session.catalog().queue_named(tenant, name) {
-                check_max_size(&session, &queue, cost).await?;
-                self.gates.pass(&session, &queue, cost)?;
+        for (name, cost) in offer.by_queue() {
+            self.limits.pass(tenant, Some(name), cost.at_once + cost.delayed, || room.move_aside()).await?;
+            if let Some(queue) = session.catalog().queue_named(tenant, name).filter(|_| cost.at_once > 0) {
+                check_max_size(&session, &queue, cost.at_once).await?;
+                self.gates.pass(&session, &queue, cost.at_once)?;
             }
         }
-        self.limits.pass(tenant, None, messages.len() as u64, || room.move_aside()).await
+        self.limits.pass(tenant, None, offer.count(), || room.move_aside()).await
     }
 }
 
@@ -102,19 +136,11 @@ impl WaitingRoom<'_> {
     /// Gives up its room among the requests that can go on, so that its wait holds up none of them.
     fn move_aside(&mut self) -> Result<()> {
         if let Some(room) = self.room.as_mut().filter(|_| !self.has_moved) {
-            *room = self.engine.memory().try_reserve(Purpose::DelayedPushes, room.bytes())?;
+            *room = self.engine.memory().try_reserve(Purpose::ThrottledPushes, room.bytes())?;
             self.has_moved = true;
         }
         Ok(())
     }
-}
-
-fn count_by_queue<'a>(messages: &[Message<'a>]) -> BTreeMap<&'a str, u64> {
-    let mut counts = BTreeMap::new();
-    for run in messages.chunk_by(|a, b| a.queue == b.queue) {
-        *counts.entry(run[0].queue).or_default() += run.len() as u64;
-    }
-    counts
 }
 
 async fn check_max_size(session: &Session, queue: &Queue, count: u64) -> Result<()> {

@@ -57,7 +57,9 @@ impl Gates {
         if let Decision::Admitted(_) = admission.controller().try_admit(charged, admission.now()) {
             return Ok(());
         }
-        let Some(group) = session.catalog().group(terms.group) else { return Ok(()) };
+        let Some(group) = session.catalog().group(terms.group).filter(|group| !group.is_paused()) else {
+            return Ok(());
+        };
         group.count_refused(cost, session.now());
         Err(Error::Throttled {
             reason: format!(

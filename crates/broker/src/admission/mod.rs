@@ -6,5 +6,5 @@ mod gates;
 mod limits;
 
 pub(crate) use controller::ControllerStats;
-pub(crate) use gatekeeper::Gatekeeper;
+pub(crate) use gatekeeper::{Gatekeeper, Offer};
 pub(crate) use gates::{GateTerms, Gates};

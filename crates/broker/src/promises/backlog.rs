@@ -1,4 +1,5 @@
-//! A group's backlog as its promise counts it: a delayed message is not late, or even waiting, until it is due.
+//! A group's backlog as its promise counts it: a message that is delayed, or rests by itself before a retry, is not
+//! late, or even waiting, until it is due.
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ pub(crate) struct DueBacklog {
     /// Partitions with a backlog, and those of them that are not held back.
     pub(crate) partitions: usize,
     pub(crate) runnable: u32,
+    pub(crate) is_paused: bool,
 }
 
 /// A partition whose due messages are to be counted.
@@ -39,9 +41,10 @@ pub(crate) async fn due_backlogs(session: &Session, groups: &[Arc<Group>]) -> Re
     for (index, group) in groups.iter().enumerate() {
         let delay = group.queue().options.delayed_processing;
         let due_before = now.plus(-f64::from(delay));
-        let mut backlog = DueBacklog::of(group.backlog(), due_before);
+        let whole = group.backlog();
+        let mut backlog = DueBacklog::of(&whole, group.is_paused(), now);
         if delay > 0 {
-            backlog.depth = choose_to_count(group, index, due_before, &mut to_count);
+            backlog.depth = whole.in_ranges - whole.resting + choose_to_count(group, index, due_before, &mut to_count);
         }
         backlogs.push(backlog);
     }
@@ -68,9 +71,16 @@ fn choose_to_count(group: &Group, index: usize, due_before: Time, to_count: &mut
 }
 
 impl DueBacklog {
-    fn of(Backlog { depth, leased, partitions, runnable, oldest }: Backlog, due_before: Time) -> Self {
-        let oldest_seconds = oldest.as_ref().map_or(0.0, |partition| due_before.since(partition.oldest));
-        let oldest_partition = oldest.map(|partition| partition.name.to_string()).unwrap_or_default();
-        Self { depth, leased, oldest_seconds, oldest_partition, partitions, runnable }
+    fn of(whole: &Backlog, is_paused: bool, now: Time) -> Self {
+        let longest = whole.longest_wait.as_ref();
+        Self {
+            depth: whole.depth - whole.resting,
+            leased: whole.leased,
+            oldest_seconds: longest.map_or(0.0, |wait| now.since(wait.since)),
+            oldest_partition: longest.map(|wait| wait.partition.to_string()).unwrap_or_default(),
+            partitions: whole.partitions,
+            runnable: whole.runnable,
+            is_paused,
+        }
     }
 }

@@ -117,7 +117,8 @@ impl<'a> Monitor<'a> {
 }
 
 fn tightest_gate(session: &Session, queue: QueueId, decisions: &IdMap<GroupId, GroupDecision>) -> Option<GroupGate> {
-    let records = session.catalog().groups_of(queue).into_iter().map(|group| group.record());
+    let records =
+        session.catalog().groups_of(queue).into_iter().filter(|group| !group.is_paused()).map(|group| group.record());
     let opted_in = records.filter(|group| group.promise.is_some_and(|promise| promise.backpressure));
     let gates = opted_in.filter_map(|group| {
         let decision = decisions.get(&group.id).cloned().unwrap_or_else(|| GroupDecision::at_rest(&group));

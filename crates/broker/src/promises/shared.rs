@@ -101,7 +101,10 @@ impl Promises {
             lag_seconds: lag_seconds(backlog.depth as f64, decision.figures.throughput, backlog.oldest_seconds),
             ..decision.figures
         };
-        let verdict = group.promise.map(|promise| decision.verdict.unwrap_or_else(|| unmeasured(group, promise)));
+        let verdict = group.promise.map(|promise| match backlog.is_paused {
+            true => Keeper::while_paused(&promise),
+            false => decision.verdict.unwrap_or_else(|| unmeasured(group, promise)),
+        });
         GroupStatus { queue: queue.name.clone(), group: group.name.clone(), figures, promise: group.promise, verdict }
     }
 

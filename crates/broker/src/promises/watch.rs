@@ -22,6 +22,7 @@ impl Watch {
         backlog: DueBacklog,
         seconds: f64,
     ) -> GroupDecision {
+        let is_paused = backlog.is_paused;
         let observation = observe(seen, backlog, seconds);
         self.rates.observe(&observation);
         let autoscalers = || seen.consumers.iter().filter(|(_, consumer)| consumer.autoscale);
@@ -38,6 +39,12 @@ impl Watch {
             self.keeper = None;
             return decision;
         };
+        if is_paused {
+            // What was learnt of its workers would be misleading by the time that it is resumed.
+            self.keeper = None;
+            decision.verdict = Some(Keeper::while_paused(&promise));
+            return decision;
+        }
         let keeper = self.keeper.get_or_insert_with(|| Keeper::resume(group.promise_state));
         let (verdict, gate) = keeper.observe(&promise, &observation);
         decision.verdict = Some(verdict);

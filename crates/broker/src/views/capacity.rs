@@ -130,7 +130,10 @@ fn of_growth(queue: &QueueSummary) -> Option<Finding> {
     Some(finding("retention_held_back", problem, "Let that group catch up, seek it to the end, or delete it."))
 }
 
-fn of_partitions(Standing { backlog, status, .. }: &Standing, partitions: u64) -> Option<Finding> {
+fn of_partitions(Standing { queue, backlog, status, .. }: &Standing, partitions: u64) -> Option<Finding> {
+    if !queue.ordered || backlog.is_paused {
+        return None;
+    }
     let workers = u64::from(status.figures.workers);
     let busy = backlog.partitions as u64;
     if backlog.depth < backlog.leased + 100 || backlog.oldest_seconds < 1.0 || workers <= busy {
@@ -140,7 +143,9 @@ fn of_partitions(Standing { backlog, status, .. }: &Standing, partitions: u64) -
     Some(if partitions < workers {
         let problem =
             format!("{group}, but the queue has only {partitions} partitions, and each is read by one at a time.");
-        finding("few_partitions", problem, "Push to more partitions: one for each user, order or other key.")
+        let remedy = "Push to a partition for each user, order or other key or, if order does not matter, run \
+            `freshq queue set --unordered`.";
+        finding("few_partitions", problem, remedy)
     } else {
         let problem =
             format!("{group}, but its backlog is in {busy} partitions, the oldest in {:?}.", backlog.oldest_partition);

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use freshq_engine::model::{GroupRecord, Queue};
 use freshq_engine::{Group, GroupName, Session};
-use freshq_protocol::{GroupStatus, QUEUE_MODE};
+use freshq_protocol::{GroupReport, GroupStatus, QUEUE_MODE};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
@@ -18,6 +18,12 @@ pub(crate) struct Standing {
     pub(crate) status: GroupStatus,
     /// Someone once popped without a group from a queue that named groups read. That is no lag.
     pub(crate) is_stray: bool,
+}
+
+impl Standing {
+    pub(crate) fn report(&self) -> GroupReport {
+        GroupReport::new(self.status.clone(), self.backlog.is_paused)
+    }
 }
 
 /// Every group of the queues, in their order and by name.
@@ -38,9 +44,12 @@ pub(crate) async fn one(services: &Services, name: GroupName<'_>) -> Result<Opti
     Ok(standings(services, &session, Vec::from_iter(group)).await?.pop())
 }
 
-pub(crate) async fn promise(services: &Services, name: GroupName<'_>) -> Result<GroupStatus> {
-    let status = one(services, name).await?.map(|standing| standing.status).filter(|status| status.promise.is_some());
-    status.ok_or_else(|| Error::NotFound(format!("group {:?} has no promise on queue {:?}", name.group, name.queue)))
+pub(crate) async fn promise(services: &Services, name: GroupName<'_>) -> Result<GroupReport> {
+    let promised = one(services, name).await?.filter(|standing| standing.status.promise.is_some());
+    promised
+        .as_ref()
+        .map(Standing::report)
+        .ok_or_else(|| Error::NotFound(format!("group {:?} has no promise on queue {:?}", name.group, name.queue)))
 }
 
 async fn standings(services: &Services, session: &Session, groups: Vec<Arc<Group>>) -> Result<Vec<Standing>> {

@@ -6,9 +6,9 @@ use freshq_engine::model::{
     DeadLetter, DeadLetterFilter, Frame, IdHash, IdMap, IdSet, Offset, Partition, PartitionId, Position, Queue, Span,
 };
 use freshq_engine::storage::{ReadEnd, StorageError};
-use freshq_engine::{Purpose, Session, Storage};
+use freshq_engine::{Purpose, Session, Stage, Storage};
 use freshq_protocol::{Pagination, QUEUE_MODE, Time, limits};
-use freshq_store::{MessageKey, MessageSearch, MessageStatus};
+use freshq_store::{Ending, MessageKey, MessageSearch, MessageStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::dead_letters::read_page;
 use super::parts::{Held, given, page_size, payload, text};
 use crate::error::{Error, Result};
+use crate::ids;
 use crate::services::Services;
 
 /// A page ends early once it takes about this much.
@@ -48,9 +49,13 @@ pub(crate) enum Status {
     Processing,
     Completed,
     DeadLetter,
+    /// It cannot be searched for.
+    #[serde(skip_deserializing)]
+    Cancelled,
 }
 
 pub(crate) struct StoredMessage {
+    pub(crate) id: Uuid,
     pub(crate) queue: Arc<Queue>,
     pub(crate) partition: Partition,
     pub(crate) offset: Offset,
@@ -154,7 +159,7 @@ impl Status {
             Self::Pending => Some(MessageStatus::Pending),
             Self::Processing => Some(MessageStatus::Processing),
             Self::Completed => Some(MessageStatus::Completed),
-            Self::DeadLetter => None,
+            Self::DeadLetter | Self::Cancelled => None,
         }
     }
 }
@@ -239,7 +244,7 @@ async fn read(
             }
         }
     }
-    mark_dead(services, &mut messages).await?;
+    mark_endings(services, &mut messages).await?;
     Ok(Held { value: messages, _room: Some(room) })
 }
 
@@ -261,19 +266,25 @@ async fn places_of(
             place.positions.push(position);
         }
     }
+    // The groups must know every open range that lies before these cursors.
+    services.engine.synced_session().await?;
+    let queues = IdSet::from_iter(places.values().filter(|place| !place.queue.ordered).map(|place| place.queue.id));
+    session.scanned(&Vec::from_iter(queues.into_iter().flat_map(|queue| session.catalog().groups_of(queue)))).await?;
     Ok(places)
 }
 
-async fn mark_dead(services: &Services, messages: &mut [StoredMessage]) -> Result<()> {
+async fn mark_endings(services: &Services, messages: &mut [StoredMessage]) -> Result<()> {
     let key_of = |message: &StoredMessage| MessageKey {
         partition: message.partition.id,
         offset: message.offset,
         id: IdHash::of(message.transaction_id.as_bytes()),
     };
-    let are_dead = services.store.listings().are_dead(&Vec::from_iter(messages.iter().map(key_of))).await?;
-    for (message, is_dead) in messages.iter_mut().zip(are_dead) {
-        if is_dead {
-            message.status = Status::DeadLetter;
+    let endings = services.store.listings().endings(&Vec::from_iter(messages.iter().map(key_of))).await?;
+    for (message, ending) in messages.iter_mut().zip(endings) {
+        match ending {
+            Some(Ending::DeadLetter) => message.status = Status::DeadLetter,
+            Some(Ending::Cancelled) => message.status = Status::Cancelled,
+            None => {}
         }
     }
     Ok(())
@@ -282,17 +293,17 @@ async fn mark_dead(services: &Services, messages: &mut [StoredMessage]) -> Resul
 impl Place {
     fn message(&self, session: &Session, offset: Offset, created_at: Time, frame: Frame<'_>) -> Result<StoredMessage> {
         let progress = |position: &Position| {
-            let cursor = &position.cursor;
-            let is_leased =
-                cursor.live_lease(session.now()).is_some() && (cursor.position..cursor.lease_end()).contains(&offset);
+            let group = session.catalog().group(position.key.group)?;
+            let stage = group.stage_of(self.partition.id, &position.cursor, offset, session.now());
             Some(GroupProgress {
-                name: session.catalog().group(position.key.group)?.name().clone(),
-                has_consumed: cursor.position > offset,
-                lease_expires_at: cursor.held_until().filter(|_| is_leased),
+                name: group.name().clone(),
+                has_consumed: stage == Stage::Finished,
+                lease_expires_at: if let Stage::Leased { until } = stage { Some(until) } else { None },
             })
         };
         let groups: Vec<GroupProgress> = self.positions.iter().filter_map(progress).collect();
         Ok(StoredMessage {
+            id: ids::stored_message(self.partition.id, offset, frame),
             queue: self.queue.clone(),
             partition: self.partition.clone(),
             offset,

@@ -181,6 +181,9 @@ fn add_groups(page: &mut Page, standings: &[Standing]) {
     gauge("freshq_promise_desired_workers", "Workers wanted", |s| Some(s.verdict.as_ref()?.desired_workers.into()));
     gauge("freshq_promise_on_time_ratio", "Over about a minute", |s| Some(s.verdict.as_ref()?.on_time_share));
 
+    let paused = shown().map(|standing| (labels(standing), u8::from(standing.backlog.is_paused).into()));
+    page.gauges("freshq_group_paused", "1 while the group or its queue is paused", paused);
+
     let mut states = Vec::new();
     for standing in shown() {
         let Some(verdict) = &standing.status.verdict else { continue };
@@ -200,7 +203,7 @@ async fn add_queues(page: &mut Page, services: &Services, queues: &[Arc<Queue>])
             |queue: &Arc<Queue>| Some((scope(Some(queue.tenant), &queue.name), value(sizes.get(&queue.id)?) as f64));
         page.gauges(name, help, queues.iter().filter_map(series));
     };
-    gauge("freshq_queue_retained_bytes", "Stored, after compression", |size| size.bytes);
+    gauge("freshq_queue_retained_bytes", "About what it takes on disk", |size| size.bytes);
     gauge("freshq_queue_partitions", "Partitions", |size| size.partitions);
     gauge("freshq_queue_dead_letters", "Dead letters", |size| size.dead_letters);
 }

@@ -3,6 +3,7 @@
 pub(crate) mod capacity;
 pub(crate) mod dead_letters;
 pub(crate) mod groups;
+pub(crate) mod later;
 pub(crate) mod messages;
 pub(crate) mod metrics;
 mod parts;

@@ -81,11 +81,11 @@ fn summary(session: &Session, queue: &Queue, size: QueueSize) -> QueueSummary {
 
 fn furthest_behind(session: &Session, queue: QueueId) -> Option<HeldBack> {
     let groups = session.catalog().groups_of(queue);
-    let behind = groups.iter().filter_map(|group| Some((group, group.backlog().oldest?)));
-    let (group, partition) = behind.min_by_key(|(_, partition)| partition.oldest)?;
+    let behind = groups.iter().filter_map(|group| Some((group, group.oldest_unfinished()?)));
+    let (group, oldest) = behind.min_by_key(|(_, oldest)| oldest.since)?;
     Some(HeldBack {
         group: group.name().to_string(),
-        partition: partition.name.to_string(),
-        oldest_seconds: session.now().since(partition.oldest),
+        partition: oldest.partition.to_string(),
+        oldest_seconds: session.now().since(oldest.since),
     })
 }

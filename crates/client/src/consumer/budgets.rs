@@ -10,11 +10,11 @@ use crate::error::{Error, Result};
 /// What is left out has its default. `docs/consumers.md` explains each.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {
-    /// Messages in one claim: 4.
+    /// The most messages in one claim: 4.
     pub batch_limit: Option<usize>,
-    /// Messages claimed and not yet started: the batch limit.
+    /// The most messages claimed and not yet started: the batch limit.
     pub queue_size: Option<usize>,
-    /// Partitions worked on at once: 1. With autoscaling it is the most, and has no default.
+    /// Partitions, or unordered messages, worked on at once: 1. With autoscaling it is the most, and has no default.
     pub concurrency: Option<u32>,
     /// The pause after a claim has failed: 500 ms.
     pub poll: Option<Duration>,

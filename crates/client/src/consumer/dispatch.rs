@@ -1,8 +1,9 @@
-//! The consumer's main loop: claim while there is room, and give each range to a free worker.
+//! The consumer's main loop: claim what can start soon, and give each range to a free worker.
 
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, OptionFuture};
@@ -16,7 +17,8 @@ use super::downloads::Downloads;
 use super::handler::Handler;
 use super::heartbeat::Heartbeats;
 use super::lease::{Lease, LeaseTerms};
-use super::member::{Claimed, Member};
+use super::member::{Claim, Claimed, Member};
+use super::pace::{Demand, Load, Pace};
 use super::range::Range;
 use super::summary::Summary;
 use super::worker::Workers;
@@ -24,7 +26,7 @@ use crate::error::Result;
 
 pub(super) async fn run(member: &Member, handler: Handler, stop: impl Future) -> Result<Summary> {
     let budgets = member.settings.resolve()?;
-    tracing::info!(queue = member.queue, group = member.group, "consuming with {budgets}");
+    tracing::info!(queue = member.queues.join(","), group = member.group, "consuming with {budgets}");
     let (ack_sender, ack_receiver) = mpsc::unbounded_channel();
     let sending_acks = AbortOnDropHandle::new(tokio::spawn(acks::send_all(member.client.clone(), ack_receiver)));
     let heartbeats = Heartbeats::new(member, budgets.concurrency);
@@ -35,6 +37,8 @@ pub(super) async fn run(member: &Member, handler: Handler, stop: impl Future) ->
         waiting: VecDeque::new(),
         running: JoinSet::new(),
         downloads: Downloads::default(),
+        pace: Pace::default(),
+        group_seen_at: None,
     };
     let outcome = tokio::select! {
         outcome = dispatcher.run(stop) => outcome,
@@ -51,8 +55,17 @@ struct Dispatcher<'a> {
     workers: Arc<Workers>,
     /// Ranges that have no worker yet, the oldest first.
     waiting: VecDeque<Range>,
-    running: JoinSet<()>,
+    running: JoinSet<Ended>,
     downloads: Downloads,
+    pace: Pace,
+    group_seen_at: Option<Instant>,
+}
+
+/// A range that a worker has finished with.
+struct Ended {
+    /// The index of its queue among the member's.
+    queue: usize,
+    took: Duration,
 }
 
 impl Dispatcher<'_> {
@@ -61,7 +74,9 @@ impl Dispatcher<'_> {
         let outcome = self.dispatch_until(stop).await;
         self.workers.stopping.cancel();
         self.hand_back_waiting();
-        self.running.join_all().await;
+        while let Some(Ok(ended)) = self.running.join_next().await {
+            self.note_ended(&ended);
+        }
         outcome.map(|()| self.workers.tally.summary())
     }
 
@@ -74,51 +89,89 @@ impl Dispatcher<'_> {
         loop {
             let allowed = *allowed_workers.borrow_and_update() as usize;
             self.start_waiting(allowed);
-            let wants_more = self.running.len() < allowed || self.workers.has_room_for_a_claim();
             if allowed == 0 {
                 claim.set(Fuse::terminated());
                 self.hand_back_waiting();
-            } else if wants_more && claim.is_terminated() {
-                let terms = LeaseTerms::new(&budgets, self.downloads.slowest_recent(Instant::now()));
-                claim.set(self.member.claim(&budgets, terms).fuse());
+            } else if let Some(demand) = self.demand(allowed).filter(|_| claim.is_terminated()) {
+                claim.set(self.member.claim(&budgets, self.next_claim(demand)).fuse());
             }
 
-            let oldest_goes_stale = OptionFuture::from(self.waiting.front().map(|range| sleep_until(range.start_by)));
+            let oldest_must_go =
+                OptionFuture::from(self.waiting.front().map(|range| sleep_until(self.wait_ends(range))));
             tokio::select! {
                 biased;
                 _ = &mut stop => return Ok(()),
                 claimed = &mut claim => self.enqueue(claimed?),
-                Some(_) = self.running.join_next() => {}
+                Some(Ok(ended)) = self.running.join_next() => self.note_ended(&ended),
                 () = self.workers.room_made.notified() => {}
                 _ = allowed_workers.changed() => {}
-                Some(()) = oldest_goes_stale => {}
+                Some(()) = oldest_must_go => {}
             }
         }
     }
 
-    fn enqueue(&mut self, Claimed { messages, terms, granted_at }: Claimed) {
+    fn demand(&self, allowed: usize) -> Option<Demand> {
+        let demand = self.pace.demand(Load { allowed, running: self.running.len(), waiting: self.waiting.len() })?;
+        (demand.may_wait || self.workers.has_room_for_a_claim()).then_some(demand)
+    }
+
+    fn next_claim(&self, demand: Demand) -> Claim {
+        let terms = LeaseTerms::new(&self.workers.budgets, self.downloads.slowest_recent(Instant::now()));
+        Claim { demand, batch_size: self.workers.batch_size(), terms, group_seen_at: self.group_seen_at }
+    }
+
+    fn enqueue(&mut self, claimed: Claimed) {
+        let Claimed { terms, granted_at, .. } = claimed;
+        self.group_seen_at = Some(claimed.group_seen_at);
+        self.pace.note_claimed(claimed.is_full);
+        self.pace.round_trip = self.heartbeats.round_trip();
+        let Some(first) = claimed.messages.first() else { return };
         let now = Instant::now();
         self.downloads.note(granted_at, now);
         if now >= granted_at + terms.safe_length() {
             return tracing::warn!("a lease ran out before its messages had arrived, so the next ones will be longer");
         }
-        self.workers.count_queued(messages.len());
-        let lease = Lease::hold(&self.member.client, messages[0].lease_id.clone(), terms, granted_at);
-        self.waiting.extend(Range::split(messages, &lease, granted_at + terms.start_within));
+        self.workers.count_queued(claimed.messages.len());
+        let lease = Lease::hold(&self.member.client, first.lease_id.clone(), terms, granted_at);
+        self.waiting.extend(Range::split(claimed, &lease, self.workers.batch_size()));
     }
 
     /// Starts as many ranges as are allowed, and hands back those of the others that have waited too long.
     fn start_waiting(&mut self, allowed: usize) {
+        while let Some(Ok(ended)) = self.running.try_join_next() {
+            self.note_ended(&ended);
+        }
         while self.running.len() < allowed
             && let Some(range) = self.waiting.pop_front()
         {
-            let workers = self.workers.clone();
-            self.running.spawn(async move { workers.run(range).await });
+            self.start(range);
         }
-        self.heartbeats.set_running(self.running.len() as u32);
-        while let Some(range) = self.waiting.pop_front_if(|range| range.is_stale()) {
+        while self.waiting.front().is_some_and(|range| self.wait_ends(range) <= Instant::now())
+            && let Some(range) = self.waiting.pop_front()
+        {
+            self.pace.note_stuck();
             self.workers.hand_back(range);
         }
+    }
+
+    fn start(&mut self, range: Range) {
+        let queue = self.member.queues.iter().position(|name| name == range.queue()).unwrap_or_default();
+        self.heartbeats.count_started(queue);
+        let workers = self.workers.clone();
+        self.running.spawn(async move {
+            let began = Instant::now();
+            workers.run(range).await;
+            Ended { queue, took: began.elapsed() }
+        });
+    }
+
+    fn note_ended(&mut self, ended: &Ended) {
+        self.heartbeats.count_ended(ended.queue);
+        self.pace.note_ended(ended.took);
+    }
+
+    fn wait_ends(&self, range: &Range) -> Instant {
+        range.start_by.min(range.arrived_at + self.pace.patience())
     }
 
     fn hand_back_waiting(&mut self) {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use freshq_protocol::Heartbeat;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -16,18 +17,34 @@ const EXACT_IN_JSON: u64 = 1 << 53;
 pub(super) struct Heartbeats<'a> {
     member: &'a Member,
     consumer_id: u64,
-    /// How many ranges may run at once.
+    /// How many ranges may run at once, on all queues together.
     allowed_workers: watch::Sender<u32>,
-    busy_time: Mutex<BusyTime>,
+    /// One for each of the member's queues.
+    queues: Mutex<Vec<OnQueue>>,
+    /// The last two. The shorter counts, so that one slow reply does not.
+    round_trips: Mutex<[Duration; 2]>,
+}
+
+/// This process's part in its group on one queue.
+#[derive(Clone)]
+struct OnQueue {
+    running: u32,
+    /// The time that all workers together have been running since the last heartbeat.
+    busy_seconds: f64,
+    counted_until: Instant,
+    /// Its share of the workers that the promise asks for, once that is known.
+    share: Option<u32>,
 }
 
 impl<'a> Heartbeats<'a> {
     pub(super) fn new(member: &'a Member, workers: u32) -> Self {
+        let idle = OnQueue { running: 0, busy_seconds: 0.0, counted_until: Instant::now(), share: None };
         Self {
             member,
             consumer_id: fastrand::u64(..EXACT_IN_JSON),
             allowed_workers: watch::Sender::new(workers),
-            busy_time: Mutex::new(BusyTime { running: 0, counted_until: Instant::now(), seconds: 0.0 }),
+            queues: Mutex::new(vec![idle; member.queues.len()]),
+            round_trips: Mutex::default(),
         }
     }
 
@@ -35,20 +52,26 @@ impl<'a> Heartbeats<'a> {
         self.allowed_workers.subscribe()
     }
 
-    pub(super) fn set_running(&self, running: u32) {
-        let mut busy_time = self.busy_time.lock();
-        busy_time.count_until(Instant::now());
-        busy_time.running = running;
+    pub(super) fn round_trip(&self) -> Duration {
+        let [older, newer] = *self.round_trips.lock();
+        older.min(newer)
+    }
+
+    /// `queue` is an index among the member's queues.
+    pub(super) fn count_started(&self, queue: usize) {
+        self.queues.lock()[queue].counted().running += 1;
+    }
+
+    pub(super) fn count_ended(&self, queue: usize) {
+        self.queues.lock()[queue].counted().running -= 1;
     }
 
     /// It never returns.
     pub(super) async fn keep_sending(&self) {
         loop {
-            let share = self.send(self.next_heartbeat()).await;
-            if self.member.autoscale
-                && let Some(share) = share
-            {
-                self.follow(share);
+            join_all((0..self.member.queues.len()).map(|queue| self.send(queue, self.next_heartbeat(queue)))).await;
+            if self.member.autoscale {
+                self.follow_shares();
             }
             sleep(EVERY).await;
         }
@@ -56,47 +79,52 @@ impl<'a> Heartbeats<'a> {
 
     /// Lets the broker give this process's share to the others at once.
     pub(super) async fn send_last(&self) {
-        self.send(Heartbeat { leaving: true, ..self.next_heartbeat() }).await;
+        let leave = |queue| self.send(queue, Heartbeat { leaving: true, ..self.next_heartbeat(queue) });
+        join_all((0..self.member.queues.len()).map(leave)).await;
     }
 
-    fn follow(&self, share: u32) {
-        let workers = self.member.settings.concurrency.map_or(share, |most| share.min(most));
+    fn follow_shares(&self) {
+        let Some(shares) = self.queues.lock().iter().filter_map(|queue| queue.share).reduce(u32::saturating_add) else {
+            return;
+        };
+        let workers = self.member.settings.concurrency.map_or(shares, |most| shares.min(most));
         if workers != *self.allowed_workers.borrow() {
             tracing::info!(workers, "following the promise");
             self.allowed_workers.send_replace(workers);
         }
     }
 
-    fn next_heartbeat(&self) -> Heartbeat {
-        let mut busy_time = self.busy_time.lock();
-        busy_time.count_until(Instant::now());
+    fn next_heartbeat(&self, queue: usize) -> Heartbeat {
+        let mut queues = self.queues.lock();
+        let running: u32 = queues.iter().map(|queue| queue.running).sum();
+        let on_queue = queues[queue].counted();
+        // After the share has shrunk, the ranges that are running still finish.
+        let free = self.allowed_workers.borrow().saturating_sub(running);
         Heartbeat {
             consumer: self.consumer_id,
-            // After the share has shrunk, the ranges that are running still finish.
-            workers: busy_time.running.max(*self.allowed_workers.borrow()),
-            busy_seconds: std::mem::take(&mut busy_time.seconds),
+            workers: on_queue.running + free,
+            busy_seconds: std::mem::take(&mut on_queue.busy_seconds),
             autoscale: self.member.autoscale,
             leaving: false,
         }
     }
 
-    /// Returns this process's share of the workers, if the broker answers and the group has a promise.
-    async fn send(&self, heartbeat: Heartbeat) -> Option<u32> {
-        let Member { client, queue, group, .. } = self.member;
-        client.heartbeat(queue, group, &heartbeat).await.ok()?.workers
+    async fn send(&self, queue: usize, heartbeat: Heartbeat) {
+        let Member { client, queues, group, .. } = self.member;
+        let sent_at = Instant::now();
+        let Ok(reply) = client.heartbeat(&queues[queue], group, &heartbeat).await else { return };
+        self.queues.lock()[queue].share = reply.workers;
+        let mut round_trips = self.round_trips.lock();
+        *round_trips = [round_trips[1], sent_at.elapsed()];
     }
 }
 
-/// The time that all workers together have been running since the last heartbeat.
-struct BusyTime {
-    running: u32,
-    counted_until: Instant,
-    seconds: f64,
-}
-
-impl BusyTime {
-    fn count_until(&mut self, now: Instant) {
-        self.seconds += f64::from(self.running) * (now - self.counted_until).as_secs_f64();
+impl OnQueue {
+    /// Brings the busy time up to now.
+    fn counted(&mut self) -> &mut Self {
+        let now = Instant::now();
+        self.busy_seconds += f64::from(self.running) * (now - self.counted_until).as_secs_f64();
         self.counted_until = now;
+        self
     }
 }

@@ -1,6 +1,6 @@
-//! The consumer runtime. `dispatch` claims messages under a `lease`, splits them into a `range` for each partition,
-//! and gives each range to a `worker`, which calls the `handler`. `acks` sends the results, and `heartbeat` tells the
-//! broker how busy the workers are.
+//! The consumer runtime. `dispatch` claims as many messages as `pace` says, under a `lease`. It splits them into a
+//! `range` for each `worker`, which calls the `handler`. `acks` sends the results, and `heartbeat` tells the broker how
+//! busy the workers are.
 
 mod acks;
 mod budgets;
@@ -11,6 +11,7 @@ mod heartbeat;
 mod lease;
 mod member;
 mod outcome;
+mod pace;
 mod range;
 mod summary;
 mod worker;
@@ -38,7 +39,7 @@ impl Client {
     pub fn consumer(&self, queue: &str, group: &str) -> Consumer {
         let member = Member {
             client: self.clone(),
-            queue: queue.to_owned(),
+            queues: vec![queue.to_owned()],
             group: group.to_owned(),
             settings: Settings::default(),
             from_start: false,
@@ -51,6 +52,14 @@ impl Client {
 impl Consumer {
     pub fn settings(self, settings: Settings) -> Self {
         Self { member: Member { settings, ..self.member } }
+    }
+
+    /// Reads another queue too, with the same workers and group. The queue with the higher `priority` is served first.
+    pub fn and_queue(mut self, queue: &str) -> Self {
+        if !self.member.queues.iter().any(|name| name == queue) {
+            self.member.queues.push(queue.to_owned());
+        }
+        self
     }
 
     /// If the group is new, it begins at the oldest message and not at the next one.

@@ -1,4 +1,5 @@
-//! A range is what one claim got from one partition. One worker runs its messages in order.
+//! A range is what one worker runs, in order: all that one claim got from one partition or, from an unordered queue,
+//! the messages for one call of the handler.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,11 +9,15 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lease::Lease;
+use super::member::Claimed;
 
 pub(super) struct Range {
     pub(super) partition: Arc<LeasedPartition>,
     /// Those that have not started.
     pub(super) messages: VecDeque<Message>,
+    /// In an unordered queue, each message needs an ack of its own.
+    pub(super) is_ordered: bool,
+    pub(super) arrived_at: Instant,
     /// A message that starts later could outlast the lease budget.
     pub(super) start_by: Instant,
 }
@@ -27,21 +32,28 @@ pub(super) struct LeasedPartition {
 
 impl Range {
     /// The messages of one partition follow one another in a claim.
-    pub(super) fn split(messages: Vec<Message>, lease: &Arc<Lease>, start_by: Instant) -> Vec<Self> {
+    pub(super) fn split(claimed: Claimed, lease: &Arc<Lease>, batch_size: usize) -> Vec<Self> {
+        let Claimed { messages, is_ordered, terms, granted_at, .. } = claimed;
+        let arrived_at = Instant::now();
+        let start_by = granted_at + terms.start_within;
+        let longest = if is_ordered { usize::MAX } else { batch_size };
         let mut ranges: Vec<Self> = Vec::new();
         for message in messages {
-            match ranges.last_mut() {
-                Some(range) if range.partition.id == message.partition_id => range.messages.push_back(message),
-                _ => ranges.push(Self::starting_with(message, lease, start_by)),
+            let last = ranges.last_mut().filter(|last| last.partition.id == message.partition_id);
+            if let Some(range) = last.filter(|last| last.messages.len() < longest) {
+                range.messages.push_back(message);
+                continue;
             }
+            let id = message.partition_id.clone();
+            let partition = Arc::new(LeasedPartition { lease: lease.clone(), id, lost: lease.lost.child_token() });
+            ranges.push(Self { partition, messages: VecDeque::from([message]), is_ordered, arrived_at, start_by });
         }
         ranges
     }
 
-    fn starting_with(message: Message, lease: &Arc<Lease>, start_by: Instant) -> Self {
-        let partition =
-            LeasedPartition { lease: lease.clone(), id: message.partition_id.clone(), lost: lease.lost.child_token() };
-        Self { partition: Arc::new(partition), messages: VecDeque::from([message]), start_by }
+    /// It must have a message left.
+    pub(super) fn queue(&self) -> &str {
+        &self.messages[0].queue
     }
 
     pub(super) fn is_stale(&self) -> bool {

@@ -40,6 +40,10 @@ impl Workers {
         }
     }
 
+    pub(super) fn batch_size(&self) -> usize {
+        self.handler.batch_size
+    }
+
     pub(super) fn has_room_for_a_claim(&self) -> bool {
         self.queued.load(Relaxed) + self.budgets.batch_limit <= self.budgets.queue_size
     }
@@ -58,12 +62,12 @@ impl Workers {
     pub(super) async fn run(&self, mut range: Range) {
         while !range.messages.is_empty() && !self.stopping.is_cancelled() && !range.is_stale() {
             let batch = range.take(self.handler.batch_size);
-            let mut ids: Vec<String> = batch.iter().map(|message| message.transaction_id.clone()).collect();
+            let ids: Vec<String> = batch.iter().map(|message| message.transaction_id.clone()).collect();
             self.count_dequeued(batch.len());
             let handling = self.handler.call(batch, &self.budgets);
             match range.partition.lost.run_until_cancelled(handling).await {
                 Some(Outcome::Complete) => self.complete(&range, ids),
-                Some(outcome) => return self.end_early(range, ids.swap_remove(0), outcome),
+                Some(outcome) => return self.end_early(range, ids, outcome),
                 None => {
                     tracing::warn!(transaction_id = ids[0], "the lease was lost, so the handler was cancelled");
                     return self.count_dequeued(range.messages.len());
@@ -86,32 +90,37 @@ impl Workers {
         }
     }
 
-    /// This ack ends the lease on the partition, so the rest of the range comes again by itself.
-    fn end_early(&self, range: Range, transaction_id: String, outcome: Outcome) {
+    /// The outcome is the first message's, and the rest come again.
+    fn end_early(&self, range: Range, mut ids: Vec<String>, outcome: Outcome) {
+        let transaction_id = ids.remove(0);
         if let Outcome::Fail(error) | Outcome::DeadLetter(error) = &outcome {
             tracing::warn!(transaction_id, error, "a message failed");
             self.tally.count_failed();
         }
-        let answer = Answer::Handled(outcome);
-        self.send(PendingAck { partition: range.partition, transaction_id, answer, ends_range: true });
+        self.send_last(&range, transaction_id, Answer::Handled(outcome));
+        // In an ordered queue, that ack has ended the lease on the whole partition.
+        if !range.is_ordered {
+            ids.into_iter().for_each(|id| self.send_last(&range, id, Answer::HandedBack));
+        }
         self.count_dequeued(range.messages.len());
     }
 
     /// Returns what has not started, without spending a retry.
-    pub(super) fn hand_back(&self, mut range: Range) {
+    pub(super) fn hand_back(&self, range: Range) {
         let count = range.messages.len();
-        let Some(first) = range.messages.pop_front() else { return };
+        let Some(first) = range.messages.front() else { return };
         if range.is_stale() {
             self.tally.count_stale_range(&first.partition, count);
         }
         self.tally.count_handed_back(count);
-        self.send(PendingAck {
-            partition: range.partition,
-            transaction_id: first.transaction_id,
-            answer: Answer::HandedBack,
-            ends_range: true,
-        });
+        for message in range.messages.iter().take(if range.is_ordered { 1 } else { count }) {
+            self.send_last(&range, message.transaction_id.clone(), Answer::HandedBack);
+        }
         self.count_dequeued(count);
+    }
+
+    fn send_last(&self, range: &Range, transaction_id: String, answer: Answer) {
+        self.send(PendingAck { partition: range.partition.clone(), transaction_id, answer, ends_range: true });
     }
 
     fn send(&self, ack: PendingAck) {

@@ -1,6 +1,5 @@
 //! One request's messages for one partition, without the duplicates.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
@@ -19,10 +18,23 @@ pub struct Placed {
 
 /// What becomes of a message whose id has been seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Duplicates {
+pub(crate) enum Duplicates<'a> {
     Drop,
     /// A replayed dead letter keeps its id.
     Keep,
+    /// For each message of the request, whether it is dropped.
+    DropOnly(&'a [bool]),
+}
+
+impl Duplicates<'_> {
+    /// `index` is the message's in the request.
+    pub(crate) fn are_dropped(self, index: usize) -> bool {
+        match self {
+            Self::Drop => true,
+            Self::Keep => false,
+            Self::DropOnly(are_dropped) => are_dropped[index],
+        }
+    }
 }
 
 /// What becomes of one incoming message.
@@ -43,11 +55,9 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(incoming: &Incoming, checked: &Checked, duplicates: Duplicates) -> Self {
-        let fates = match duplicates {
-            Duplicates::Drop => decide_fates(&incoming.frames, checked),
-            Duplicates::Keep => (0..incoming.frames.len()).map(Fate::New).collect(),
-        };
+    /// `may_drop` is given the index of an incoming message.
+    pub(crate) fn new(incoming: &Incoming, checked: &Checked, may_drop: impl Fn(usize) -> bool) -> Self {
+        let fates = decide_fates(&incoming.frames, checked, may_drop);
         let frames = new_frames(&incoming.frames, &fates);
         let partition = &incoming.head.partition;
         let append = (!frames.is_empty()).then(|| Append {
@@ -59,9 +69,12 @@ impl Draft {
         Self { partition: partition.id, append, fates }
     }
 
-    /// The index of the first message whose id was stored by an earlier request.
-    pub(crate) fn first_stored(&self) -> Option<usize> {
-        self.fates.iter().position(|fate| matches!(fate, Fate::StoredAt(_)))
+    /// For each incoming message, where an earlier request has stored its id.
+    pub(crate) fn stored(&self) -> impl Iterator<Item = Option<Placed>> {
+        self.fates.iter().map(|fate| match *fate {
+            Fate::StoredAt(offset) => Some(Placed { partition: self.partition, offset, is_duplicate: true }),
+            Fate::New(_) | Fate::Repeat(_) => None,
+        })
     }
 
     /// Where each incoming message is, once the append has been given the offsets from `first` on.
@@ -76,21 +89,26 @@ impl Draft {
     }
 }
 
-fn decide_fates(frames: &Frames, checked: &Checked) -> Vec<Fate> {
+fn decide_fates(frames: &Frames, checked: &Checked, may_drop: impl Fn(usize) -> bool) -> Vec<Fate> {
+    let stored_at = |index: usize, id| checked.stored.get(id).filter(|_| may_drop(index)).copied();
     if let [only] = frames.ids() {
-        return vec![checked.stored.get(only).map_or(Fate::New(0), |offset| Fate::StoredAt(*offset))];
+        return vec![stored_at(0, only).map_or(Fate::New(0), Fate::StoredAt)];
     }
-    let mut new_ids = HashMap::with_capacity(frames.len());
+    let mut first_of_id = HashMap::with_capacity(frames.len());
     let mut fates = Vec::with_capacity(frames.len());
-    for id in frames.ids() {
-        let next_index = new_ids.len();
-        fates.push(match checked.stored.get(id) {
-            Some(offset) => Fate::StoredAt(*offset),
-            None => match new_ids.entry(id) {
-                Entry::Occupied(first) => Fate::Repeat(*first.get()),
-                Entry::Vacant(vacant) => Fate::New(*vacant.insert(next_index)),
-            },
-        });
+    let mut new_count = 0;
+    for (index, id) in frames.ids().iter().enumerate() {
+        if let Some(offset) = stored_at(index, id) {
+            fates.push(Fate::StoredAt(offset));
+            continue;
+        }
+        let first = *first_of_id.entry(id).or_insert(new_count);
+        if first != new_count && may_drop(index) {
+            fates.push(Fate::Repeat(first));
+        } else {
+            fates.push(Fate::New(new_count));
+            new_count += 1;
+        }
     }
     fates
 }
@@ -118,9 +136,12 @@ mod tests {
         let frame = |id: &'static str| Frame { transaction_id: id.as_bytes(), ..Frame::default() };
         let incoming = Arc::new(Frames::from_iter(["old", "a", "b", "a", "old"].map(frame)));
         let checked = Checked { stored: [(IdHash::of(b"old"), Offset(3))].into_iter().collect(), ..Checked::default() };
-        let fates = decide_fates(&incoming, &checked);
+        let fates = decide_fates(&incoming, &checked, |_| true);
         let stored = Fate::StoredAt(Offset(3));
         assert_eq!(fates, [stored, Fate::New(0), Fate::New(1), Fate::Repeat(0), stored]);
         assert_eq!(*new_frames(&incoming, &fates), Frames::from_iter(["a", "b"].map(frame)));
+
+        let keeping_the_last_two = decide_fates(&incoming, &checked, |index| index < 3);
+        assert_eq!(keeping_the_last_two, [stored, Fate::New(0), Fate::New(1), Fate::New(2), Fate::New(3)]);
     }
 }

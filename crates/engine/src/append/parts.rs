@@ -24,7 +24,7 @@ pub(crate) struct Destination<'a> {
 }
 
 impl<'a> Message<'a> {
-    fn destination(&self) -> Destination<'a> {
+    pub(crate) fn destination(&self) -> Destination<'a> {
         Destination { partition: self.partition, queue: self.queue, tenant: self.tenant }
     }
 }

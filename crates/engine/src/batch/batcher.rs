@@ -17,7 +17,7 @@ pub(crate) trait Work: Send + Sync + 'static {
     type Job: Job;
     type Reply: Send + 'static;
 
-    /// Gives one reply for each job. If it fails with `Rejected`, `Conflict` or `Locked`, it must have applied
+    /// Gives one reply for each job. If it fails with `Rejected`, `NotNow`, `Conflict` or `Locked`, it must have applied
     /// nothing, since the jobs are then run again in smaller batches to find the one at fault.
     fn run(&self, jobs: &[Self::Job]) -> impl Future<Output = Result<Vec<Self::Reply>>> + Send;
 }
@@ -141,5 +141,5 @@ impl<W: Work> Inner<W> {
 }
 
 fn may_be_one_jobs_fault(error: &Error) -> bool {
-    error.is_contention() || matches!(error, Error::Storage(StorageError::Rejected(_)))
+    error.is_contention() || matches!(error, Error::Storage(StorageError::Rejected(_) | StorageError::NotNow(_)))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshq_admission::Vegas;
 use tokio::time::Instant;
 
-use crate::model::{GroupId, IdSet, PartitionId};
+use crate::model::{CursorKey, GroupId, IdSet, PartitionId, RangeId};
 
 /// Weights are in bytes of messages. Finding or changing one row costs the storage about as much as this many.
 pub(crate) const ROW_WEIGHT: usize = 1000;
@@ -23,6 +23,10 @@ pub(crate) enum Lock {
     Head(PartitionId),
     /// Taken to create a cursor of a group.
     Group(GroupId),
+    /// Taken to hand out the next messages of an unordered partition.
+    Cursor(CursorKey),
+    /// Taken to change an open range.
+    Range(RangeId),
 }
 
 pub(crate) trait Job: Send + Sync + 'static {

@@ -1,6 +1,6 @@
-use crate::model::Offset;
+use crate::model::{EarlierTimer, KeyedRange, Offset};
 
-/// What came of one append or one cursor update.
+/// What came of one append, take or update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome<T> {
     Applied(T),
@@ -22,4 +22,18 @@ pub(crate) struct Outcomes {
     /// With the offset of each one's first message.
     pub(crate) appends: Vec<Outcome<Offset>>,
     pub(crate) cursor_updates: Vec<Outcome<()>>,
+    /// With each range as it is stored now.
+    pub(crate) range_updates: Vec<Outcome<KeyedRange>>,
+    /// With the ranges that hold each one's messages, beside those of others.
+    pub(crate) takes: Vec<Outcome<Vec<KeyedRange>>>,
+    pub(crate) timer_changes: Vec<Option<EarlierTimer>>,
+}
+
+impl Outcomes {
+    /// Whether each take and each update was applied.
+    pub(crate) fn are_all_updated(&self) -> bool {
+        self.cursor_updates.iter().all(Outcome::is_applied)
+            && self.range_updates.iter().all(Outcome::is_applied)
+            && self.takes.iter().all(Outcome::is_applied)
+    }
 }

@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
+use super::merge::Latest;
 use crate::append::HeadCache;
 use crate::catalog::Catalog;
 use crate::context::Context;
-use crate::follow::Positions;
+use crate::follow::{Alarms, Positions, RowKey};
 use crate::group::Group;
-use crate::model::{Append, Appended, Commit, CursorKey, CursorUpdate, IdMap, PartitionId, QueueId, Segment, Written};
+use crate::model::{
+    Append, Appended, Commit, CursorKey, CursorUpdate, IdMap, KeyedRange, Offset, OpenRange, PartitionId, QueueId,
+    RangeKey, RangeUpdate, Segment, Take, Taken, Written,
+};
 use crate::read::SegmentCache;
 
 /// On a queue with more groups, asking each where it stands would cost more than the memory that it frees.
@@ -22,6 +26,7 @@ pub(crate) struct Recorder {
     pub(crate) heads: Arc<HeadCache>,
     pub(crate) segments: Arc<SegmentCache>,
     pub(crate) positions: Arc<Positions>,
+    pub(crate) alarms: Arc<Alarms>,
 }
 
 /// The groups of each queue that a commit has touched so far.
@@ -36,10 +41,20 @@ impl GroupsByQueue<'_> {
     }
 }
 
+impl Latest for Recorder {
+    fn extend_check(&self, append: &Append, checked_up_to: Offset) -> Option<Offset> {
+        self.heads.extend_check(&append.partition, &append.frames, checked_up_to)
+    }
+
+    fn range(&self, key: RangeKey) -> Option<Arc<OpenRange>> {
+        self.catalog.group(key.cursor.group)?.read(|state| state.ranges().range(key.id).cloned())
+    }
+}
+
 impl Recorder {
-    /// Returns the positions that must be read: those that did not apply, and those on partitions that were
+    /// Returns the rows that must be read: those that did not apply, and those on partitions that were
     /// appended to where a group does not know where it stands.
-    pub(super) fn record(&self, commit: &Commit, written: &Written) -> Vec<CursorKey> {
+    pub(super) fn record(&self, commit: &Commit, written: &Written) -> Vec<RowKey> {
         let now = self.context.now();
         let mut groups = GroupsByQueue { catalog: &self.catalog, known: IdMap::default() };
         let mut to_read = Vec::new();
@@ -52,9 +67,21 @@ impl Recorder {
             if *is_applied {
                 self.record_update(update, &mut groups, now);
             } else {
-                to_read.push(update.key);
+                to_read.push(update.key.into());
             }
         }
+        for (take, taken) in commit.takes.iter().zip(&written.takes) {
+            match taken {
+                Some(taken) => self.record_take(take, taken, &mut to_read, now),
+                None => to_read.push(take.key.into()),
+            }
+        }
+        for (update, is_applied) in commit.range_updates.iter().zip(&written.range_updates) {
+            if !(*is_applied && self.record_range_update(update, &mut groups, now)) {
+                to_read.push(update.key.into());
+            }
+        }
+        self.alarms.note(commit.dues());
         to_read
     }
 
@@ -63,7 +90,7 @@ impl Recorder {
         Append { partition, frames, .. }: &Append,
         head: Appended,
         groups: &[Arc<Group>],
-        to_read: &mut Vec<CursorKey>,
+        to_read: &mut Vec<RowKey>,
         now: Time,
     ) {
         self.heads.appended(partition, frames, head, now);
@@ -75,7 +102,7 @@ impl Recorder {
         self.segments.keep(partition.id, segment.clone());
         for group in groups {
             if !group.change(now, |state| state.appended(partition, &segment, now)) {
-                to_read.push(CursorKey { group: group.id(), partition: partition.id });
+                to_read.push(CursorKey { group: group.id(), partition: partition.id }.into());
             }
         }
     }
@@ -89,17 +116,54 @@ impl Recorder {
         }
         if update.progress.completed > 0 {
             self.context.stats().completed.add(update.progress.completed);
-            self.drop_passed_segments(partition, groups.of(group.queue_id()));
+            self.drop_passed_segments(partition, update.cursor.position, groups.of(group.queue_id()));
         }
     }
 
-    fn drop_passed_segments(&self, partition: PartitionId, groups: &[Arc<Group>]) {
+    fn record_take(&self, take: &Take, taken: &Taken, to_read: &mut Vec<RowKey>, now: Time) {
+        let Some(group) = self.catalog.group(take.key.group) else { return };
+        let ranges = take.stored_ranges(taken);
+        group.change(now, |state| {
+            // A seek may have dropped them since, which only the storage knows.
+            if state.record().revision != take.revision {
+                to_read.push(take.key.into());
+                to_read.extend(ranges.iter().map(|range| RowKey::from(range.key)));
+                return;
+            }
+            state.merge(taken.position.clone(), now);
+            for range in ranges {
+                state.ranges_mut().merge(range, &take.partition_name, now);
+            }
+        });
+    }
+
+    /// Returns false if the group does not know the range. It is then still reading its backlog, and what it reads
+    /// may be from before the update.
+    fn record_range_update(&self, update: &RangeUpdate, groups: &mut GroupsByQueue<'_>, now: Time) -> bool {
+        let Some(group) = self.catalog.group(update.key.cursor.group) else { return true };
+        let stored = KeyedRange { key: update.key, range: Arc::new(update.result()) };
+        let was_known = group.change(now, |state| {
+            let was_known = state.ranges().range(update.key.id).is_some();
+            state.count_progress(update.progress);
+            state.ranges_mut().replace(stored, now);
+            was_known
+        });
+        if update.progress.completed > 0 {
+            self.context.stats().completed.add(update.progress.completed);
+            // Messages that are still open do not count, or one stuck job would keep all after it in the cache.
+            self.drop_passed_segments(update.key.cursor.partition, update.base.end(), groups.of(group.queue_id()));
+        }
+        was_known
+    }
+
+    /// Drops what lies before `offset` and before the cursor of every group.
+    fn drop_passed_segments(&self, partition: PartitionId, offset: Offset, groups: &[Arc<Group>]) {
         if groups.len() > MOST_GROUPS_TO_ASK {
             return;
         }
         let positions = groups.iter().filter_map(|group| group.read(|state| state.position(partition)));
         if let Some(slowest) = positions.min() {
-            self.segments.drop_before(partition, slowest);
+            self.segments.drop_before(partition, slowest.min(offset));
         }
     }
 }

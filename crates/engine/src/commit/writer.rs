@@ -14,7 +14,7 @@ use super::record::Recorder;
 use crate::batch::{Job, Lock, ROW_WEIGHT, Work};
 use crate::error::Result;
 use crate::follow::Follower;
-use crate::model::{Append, Atomicity, Commit, Version, Written};
+use crate::model::{Atomicity, Commit, Version, Written};
 use crate::stats::Committed;
 use crate::storage::{LockedRows, StorageError, StorageResult};
 
@@ -41,17 +41,22 @@ impl Job for Commit {
 
     fn locks(&self) -> impl Iterator<Item = Lock> {
         let new_cursors = self.cursor_updates.iter().filter(|update| update.cursor.version == Version::UNSTORED);
-        let groups = new_cursors.map(|update| Lock::Group(update.key.group));
-        self.appends_to().map(Lock::Head).chain(groups)
+        let first_takes = self.takes.iter().filter(|take| take.may_create_cursor);
+        let creating = new_cursors.map(|update| update.key).chain(first_takes.map(|take| take.key));
+        let heads = self.appends_to().map(Lock::Head);
+        let groups = creating.map(|key| Lock::Group(key.group));
+        let cursors = self.takes.iter().map(|take| Lock::Cursor(take.key));
+        let ranges = self.range_updates.iter().map(|update| Lock::Range(update.key.id));
+        heads.chain(groups).chain(cursors).chain(ranges)
     }
 
     /// A backlog of pushes must not hold up the claims and acks that drain the queues.
     fn is_urgent(&self) -> bool {
-        self.appends.is_empty()
+        self.appends.is_empty() && self.timer_changes.is_empty()
     }
 
     fn ends_with_its_request(&self) -> bool {
-        !self.appends.is_empty() || !self.dead_letters.is_empty()
+        !self.appends.is_empty() || !self.dead_letters.is_empty() || !self.timer_changes.is_empty()
     }
 }
 
@@ -84,15 +89,13 @@ impl Writer {
 
     async fn write_around_locks(&self, commits: &[Commit]) -> StorageResult<Vec<Reply>> {
         let heads: Vec<_> = commits.iter().flat_map(Commit::appends_to).collect();
-        let cursors: Vec<_> = commits.iter().flat_map(|commit| &commit.cursor_updates).map(|one| one.key).collect();
+        let cursors: Vec<_> = commits.iter().flat_map(Commit::moves).collect();
         let locked = self.recorder.context.storage().find_locked(&heads, &cursors).await?;
         self.write(commits, &locked).await
     }
 
     async fn write(&self, commits: &[Commit], locked: &LockedRows) -> StorageResult<Vec<Reply>> {
-        let heads = &self.recorder.heads;
-        let extend_check = |append: &Append, offset| heads.extend_check(&append.partition, &append.frames, offset);
-        let merged = Merged::new(commits, locked, &extend_check);
+        let merged = Merged::new(commits, locked, &*self.recorder);
         if merged.commit.atomicity == Atomicity::Whole
             && let Some(obstacle) = merged.obstacle()
         {
@@ -106,7 +109,7 @@ impl Writer {
         let groups_updated =
             (!to_read.is_empty()).then(|| self.recorder.positions.refresh(to_read).map(drop).boxed().shared());
         let reply = |outcomes: Outcomes| {
-            let depends_on_it = !outcomes.appends.is_empty() || outcomes.cursor_updates.contains(&Outcome::Stale);
+            let depends_on_it = !outcomes.appends.is_empty() || !outcomes.are_all_updated();
             Reply { outcomes, groups_updated: groups_updated.clone().filter(|_| depends_on_it) }
         };
         Ok(merged.split(&written).into_iter().map(reply).collect())
@@ -128,7 +131,7 @@ impl Writer {
             Err(error) => context.stats().complain("a write failed", error),
         }
         if let Err(StorageError::Interrupted(_)) = outcome {
-            self.follower.doubt(commit.appends_to(), commit.cursor_updates.iter().map(|update| update.key));
+            self.follower.doubt(commit);
         }
         outcome
     }
@@ -138,12 +141,16 @@ fn all_locked(commit: &Commit) -> Reply {
     let outcomes = Outcomes {
         appends: vec![Outcome::Locked; commit.appends.len()],
         cursor_updates: vec![Outcome::Locked; commit.cursor_updates.len()],
+        range_updates: vec![Outcome::Locked; commit.range_updates.len()],
+        takes: vec![Outcome::Locked; commit.takes.len()],
+        timer_changes: Vec::new(),
     };
     Reply { outcomes, groups_updated: None }
 }
 
 fn committed(commit: &Commit, written: &Written, pushes: usize, round_trip: Duration) -> Committed {
-    let mut committed = Committed { cursors: commit.cursor_updates.len(), round_trip, ..Committed::default() };
+    let cursors = commit.cursor_updates.len() + commit.takes.len() + commit.range_updates.len();
+    let mut committed = Committed { cursors, round_trip, ..Committed::default() };
     for (append, _) in commit.appends.iter().zip(&written.appends).filter(|(_, head)| head.is_some()) {
         committed.segments += 1;
         committed.messages += append.frames.len();

@@ -9,13 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::positions::Positions;
+use super::alarms::Alarms;
+use super::positions::{Positions, RowKey};
 use super::scans::Scans;
 use crate::batch::{Batcher, Job, Limits, Work};
 use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::model::{CursorKey, PartitionId, StagedId, WriterId};
+use crate::model::{Commit, PartitionId, StagedId, WriterId};
 use crate::storage::{Changes, Snapshot, StorageError};
 
 /// For how long the storage keeps the journal. A broker that has not read it for half as long starts a new session.
@@ -42,6 +43,7 @@ struct Inner {
     catalog: Arc<Catalog>,
     positions: Arc<Positions>,
     scans: Arc<Scans>,
+    alarms: Arc<Alarms>,
     state: Mutex<State>,
     has_staged: Notify,
 }
@@ -67,6 +69,7 @@ impl Follower {
         catalog: &Arc<Catalog>,
         positions: &Arc<Positions>,
         scans: &Arc<Scans>,
+        alarms: &Arc<Alarms>,
         start: Changes,
     ) -> Self {
         let state = State {
@@ -84,6 +87,7 @@ impl Follower {
             catalog: catalog.clone(),
             positions: positions.clone(),
             scans: scans.clone(),
+            alarms: alarms.clone(),
             state: Mutex::new(state),
             has_staged: Notify::new(),
         });
@@ -116,17 +120,14 @@ impl Follower {
         self.inner.state.lock().writer
     }
 
-    /// Called when a commit to these rows may or may not have happened. They are read again, in case it has. And
-    /// the broker takes a new writer's id, so if the commit lands later, the journal tells of it like a stranger's.
-    pub(crate) fn doubt(
-        &self,
-        partitions: impl Iterator<Item = PartitionId>,
-        cursors: impl Iterator<Item = CursorKey>,
-    ) {
+    /// Called when a commit may or may not have happened. Its rows are read again, in case it has. And the broker
+    /// takes a new writer's id, so if the commit lands later, the journal tells of it like a stranger's.
+    pub(crate) fn doubt(&self, commit: &Commit) {
         let mut state = self.inner.state.lock();
         state.writer = WriterId::random();
-        state.doubtful_partitions.extend(partitions);
-        self.inner.positions.mark_doubtful(cursors);
+        state.doubtful_partitions.extend(commit.appends_to());
+        self.inner.positions.mark_doubtful(RowKey::all_of(commit));
+        self.inner.alarms.note(commit.dues());
     }
 
     pub(crate) async fn refresh_inexact(&self) -> Result<()> {
@@ -192,7 +193,7 @@ struct Start {
     snapshot: Snapshot,
     snapshot_time: Time,
     doubtful_partitions: BTreeSet<PartitionId>,
-    doubtful_cursors: BTreeSet<CursorKey>,
+    doubtful_rows: BTreeSet<RowKey>,
 }
 
 impl Inner {
@@ -206,7 +207,7 @@ impl Inner {
             Ok(changes) => changes,
             Err(error) => {
                 state.doubtful_partitions.extend(start.doubtful_partitions);
-                self.positions.mark_doubtful(start.doubtful_cursors);
+                self.positions.mark_doubtful(start.doubtful_rows);
                 return Err(error);
             }
         };
@@ -230,7 +231,7 @@ impl Inner {
             snapshot: state.snapshot.clone(),
             snapshot_time: state.snapshot_time,
             doubtful_partitions: std::mem::take(&mut state.doubtful_partitions),
-            doubtful_cursors: self.positions.take_doubtful(),
+            doubtful_rows: self.positions.take_doubtful(),
         }
     }
 
@@ -259,9 +260,12 @@ impl Inner {
         }
         changes.partitions.extend(&start.doubtful_partitions);
         self.positions.load_partitions(&changes.partitions).await?;
-        changes.cursors.extend(&start.doubtful_cursors);
-        changes.cursors.retain(|key| !changes.partitions.contains(&key.partition));
-        self.positions.load(&changes.cursors).await?;
+        let mut rows = start.doubtful_rows.clone();
+        rows.extend(changes.cursors.iter().copied().map(RowKey::from));
+        rows.extend(changes.ranges.iter().copied().map(RowKey::from));
+        rows.retain(|row| !matches!(row, RowKey::Cursor(key) if changes.partitions.contains(&key.partition)));
+        self.positions.load(&rows).await?;
+        self.alarms.note(changes.dues.iter().copied());
         Ok(changes)
     }
 }

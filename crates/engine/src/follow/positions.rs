@@ -1,4 +1,4 @@
-//! Reads where groups stand, and merges it into their states.
+//! Reads where groups stand and which ranges they have open, and merges that into their states.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,10 +10,43 @@ use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::error::Result;
 use crate::group::Group;
-use crate::model::{CursorKey, GroupId, IdMap, PartitionId};
+use crate::model::{Commit, CursorKey, GroupId, IdMap, PartitionId, RangeKey};
 
 /// Positions in one statement.
 const PAGE: usize = 5000;
+
+/// A row of a group's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum RowKey {
+    Cursor(CursorKey),
+    Range(RangeKey),
+    /// A range that a commit with an unknown outcome may have created, or may still create.
+    NewRange(RangeKey),
+}
+
+impl From<CursorKey> for RowKey {
+    fn from(key: CursorKey) -> Self {
+        Self::Cursor(key)
+    }
+}
+
+impl From<RangeKey> for RowKey {
+    fn from(key: RangeKey) -> Self {
+        Self::Range(key)
+    }
+}
+
+impl RowKey {
+    /// Every row that a commit writes, if it applies.
+    pub(crate) fn all_of(commit: &Commit) -> impl Iterator<Item = Self> {
+        let updated = commit.range_updates.iter().map(|update| update.key);
+        let created = commit
+            .takes
+            .iter()
+            .flat_map(|take| take.ranges.iter().map(|new| RangeKey { cursor: take.key, id: new.id }));
+        commit.moves().map(Self::from).chain(updated.map(Self::Range)).chain(created.map(Self::NewRange))
+    }
+}
 
 pub(crate) struct Positions {
     loader: Arc<Loader>,
@@ -23,8 +56,8 @@ pub(crate) struct Positions {
 struct Loader {
     context: Arc<Context>,
     catalog: Arc<Catalog>,
-    /// Positions that may be wrong and could not be read at once. The next look at the journal reads them.
-    doubtful: Mutex<BTreeSet<CursorKey>>,
+    /// Rows that may be wrong and could not be read at once. The next look at the journal reads them.
+    doubtful: Mutex<BTreeSet<RowKey>>,
     /// Positions where only the time of the oldest message may be too early, which can wait a second.
     inexact: Mutex<BTreeSet<CursorKey>>,
 }
@@ -40,9 +73,9 @@ impl Positions {
         Self { batcher: Batcher::new(context, Limits::SHARED, loader.clone()), loader }
     }
 
-    /// Reads these positions again, in a statement that requests share. That happens whether or not the caller
+    /// Reads these rows again, in a statement that requests share. That happens whether or not the caller
     /// waits, and if it fails they become doubtful.
-    pub(crate) fn refresh(&self, keys: Vec<CursorKey>) -> impl Future<Output = Result<()>> + Send + use<> {
+    pub(crate) fn refresh(&self, keys: Vec<RowKey>) -> impl Future<Output = Result<()>> + Send + use<> {
         let reply = (!keys.is_empty()).then(|| self.batcher.submit(keys));
         async {
             match reply {
@@ -52,7 +85,7 @@ impl Positions {
         }
     }
 
-    pub(crate) fn mark_doubtful(&self, keys: impl IntoIterator<Item = CursorKey>) {
+    pub(crate) fn mark_doubtful(&self, keys: impl IntoIterator<Item = RowKey>) {
         self.loader.doubtful.lock().extend(keys);
     }
 
@@ -64,21 +97,21 @@ impl Positions {
         !self.loader.doubtful.lock().is_empty()
     }
 
-    pub(super) fn take_doubtful(&self) -> BTreeSet<CursorKey> {
+    pub(super) fn take_doubtful(&self) -> BTreeSet<RowKey> {
         std::mem::take(&mut self.loader.doubtful.lock())
     }
 
     /// Those that still have a backlog.
-    pub(super) fn take_inexact(&self) -> Vec<CursorKey> {
+    pub(super) fn take_inexact(&self) -> Vec<RowKey> {
         let keys = std::mem::take(&mut *self.loader.inexact.lock());
         let is_behind = |key: &CursorKey| {
             let group = self.loader.catalog.group(key.group);
             group.is_some_and(|group| group.read(|state| state.is_behind_on(key.partition)))
         };
-        keys.into_iter().filter(is_behind).collect()
+        keys.into_iter().filter(is_behind).map(RowKey::from).collect()
     }
 
-    pub(super) async fn load(&self, keys: &BTreeSet<CursorKey>) -> Result<()> {
+    pub(super) async fn load(&self, keys: &BTreeSet<RowKey>) -> Result<()> {
         self.loader.load(keys).await
     }
 
@@ -100,39 +133,74 @@ impl Positions {
 }
 
 impl Loader {
-    async fn load(&self, keys: &BTreeSet<CursorKey>) -> Result<()> {
-        for page in Vec::from_iter(keys.iter().copied()).chunks(PAGE) {
-            // The groups are looked up first. If one is replaced meanwhile, what was read may be from before its
-            // cursors moved, and must not reach its successor.
-            let groups: IdMap<GroupId, Arc<Group>> =
-                page.iter().filter_map(|key| Some((key.group, self.catalog.group(key.group)?))).collect();
-            let positions = self.context.storage().positions(page).await?;
-            let mut found: IdMap<CursorKey, _> = positions.into_iter().map(|one| (one.key, one)).collect();
-            let now = self.context.now();
-            for key in page {
-                let Some(group) = groups.get(&key.group) else { continue };
-                group.change(now, |state| match found.remove(key) {
-                    Some(position) => state.merge(position, now),
-                    None => state.forget(key.partition, now),
-                });
+    async fn load(&self, keys: &BTreeSet<RowKey>) -> Result<()> {
+        let mut cursors = Vec::new();
+        let mut ranges = Vec::new();
+        for key in keys {
+            match *key {
+                RowKey::Cursor(key) => cursors.push(key),
+                RowKey::Range(key) | RowKey::NewRange(key) => ranges.push(key),
             }
+        }
+        for page in ranges.chunks(PAGE) {
+            self.load_ranges(page, |key| keys.contains(&RowKey::Range(key))).await?;
+        }
+        for page in cursors.chunks(PAGE) {
+            self.load_cursors(page).await?;
         }
         Ok(())
     }
+
+    async fn load_cursors(&self, keys: &[CursorKey]) -> Result<()> {
+        let groups = self.groups(keys.iter().map(|key| key.group));
+        let positions = self.context.storage().positions(keys).await?;
+        let mut found: IdMap<CursorKey, _> = positions.into_iter().map(|one| (one.key, one)).collect();
+        let now = self.context.now();
+        for key in keys {
+            let Some(group) = groups.get(&key.group) else { continue };
+            group.change(now, |state| match found.remove(key) {
+                Some(position) => state.merge(position, now),
+                None => state.forget(key.partition, now),
+            });
+        }
+        Ok(())
+    }
+
+    async fn load_ranges(&self, keys: &[RangeKey], has_existed: impl Fn(RangeKey) -> bool) -> Result<()> {
+        let groups = self.groups(keys.iter().map(|key| key.cursor.group));
+        let ranges = self.context.storage().ranges(keys).await?;
+        let found: IdMap<RangeKey, _> = ranges.into_iter().map(|one| (one.key, one)).collect();
+        let now = self.context.now();
+        for key in keys {
+            let Some(group) = groups.get(&key.cursor.group) else { continue };
+            group.change(now, |state| match found.get(key) {
+                Some(stored) => state.ranges_mut().merge_stored(stored.clone(), now),
+                None if has_existed(*key) => state.ranges_mut().close(key.id, now),
+                None => {}
+            });
+        }
+        Ok(())
+    }
+
+    /// Groups are looked up before their rows are read. If one is replaced meanwhile, what was read may be from before
+    /// its cursors moved, and must not reach its successor.
+    fn groups(&self, ids: impl Iterator<Item = GroupId>) -> IdMap<GroupId, Arc<Group>> {
+        ids.filter_map(|id| Some((id, self.catalog.group(id)?))).collect()
+    }
 }
 
-impl Job for Vec<CursorKey> {
+impl Job for Vec<RowKey> {
     fn weight(&self) -> usize {
         self.len() * ROW_WEIGHT
     }
 }
 
 impl Work for Arc<Loader> {
-    type Job = Vec<CursorKey>;
+    type Job = Vec<RowKey>;
     type Reply = ();
 
-    async fn run(&self, jobs: &[Vec<CursorKey>]) -> Result<Vec<()>> {
-        let keys: BTreeSet<CursorKey> = jobs.iter().flatten().copied().collect();
+    async fn run(&self, jobs: &[Vec<RowKey>]) -> Result<Vec<()>> {
+        let keys: BTreeSet<RowKey> = jobs.iter().flatten().copied().collect();
         if let Err(error) = self.load(&keys).await {
             self.doubtful.lock().extend(keys);
             return Err(error);

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::model::{GroupId, IdMap};
+use crate::model::{GroupId, IdMap, RangeKey};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
@@ -36,8 +36,15 @@ struct Unfinished {
 #[derive(Clone)]
 struct Scan {
     group: Arc<Group>,
-    after: String,
+    next_page: Page,
     is_awaited: bool,
+}
+
+/// Each names what it comes after. Ranges go first, since their messages are the older.
+#[derive(Clone)]
+enum Page {
+    Ranges(Option<RangeKey>),
+    Partitions(String),
 }
 
 impl Scans {
@@ -49,7 +56,8 @@ impl Scans {
         let mut unfinished = self.unfinished.lock();
         for group in groups {
             unfinished.others.push_back(group.id());
-            unfinished.scans.insert(group.id(), Scan { group, after: String::new(), is_awaited: false });
+            let next_page = if group.is_ordered() { Page::Partitions(String::new()) } else { Page::Ranges(None) };
+            unfinished.scans.insert(group.id(), Scan { group, next_page, is_awaited: false });
             self.has_work.notify_one();
         }
     }
@@ -85,22 +93,38 @@ impl Scans {
                 continue;
             };
             match self.read_page(&scan).await {
-                Ok(resume_after) => self.unfinished.lock().advance(&scan.group, resume_after),
+                Ok(next_page) => self.unfinished.lock().advance(&scan.group, next_page),
                 Err(error) => {
                     self.context.stats().complain("cannot read a group's backlog", &error);
                     self.failed.notify_waiters();
-                    self.unfinished.lock().advance(&scan.group, Some(scan.after));
+                    self.unfinished.lock().advance(&scan.group, Some(scan.next_page));
                     sleep(PAUSE_AFTER_ERROR).await;
                 }
             }
         }
     }
 
-    /// Returns the name to go on after, unless that was the last page.
-    async fn read_page(&self, Scan { group, after, .. }: &Scan) -> Result<Option<String>> {
-        if group.is_closed() {
-            return Ok(None);
+    /// Returns the next page, unless that was the last.
+    async fn read_page(&self, Scan { group, next_page, .. }: &Scan) -> Result<Option<Page>> {
+        match next_page {
+            _ if group.is_closed() => Ok(None),
+            Page::Ranges(after) => self.read_ranges(group, *after).await.map(Some),
+            Page::Partitions(after) => self.read_partitions(group, after).await,
         }
+    }
+
+    async fn read_ranges(&self, group: &Group, after: Option<RangeKey>) -> Result<Page> {
+        let page = self.context.storage().range_page(group.id(), after).await?;
+        let now = self.context.now();
+        group.change(now, |state| {
+            for range in page.ranges {
+                state.ranges_mut().merge_stored(range, now);
+            }
+        });
+        Ok(page.resume_after.map_or(Page::Partitions(String::new()), |last| Page::Ranges(Some(last))))
+    }
+
+    async fn read_partitions(&self, group: &Group, after: &str) -> Result<Option<Page>> {
         let page = self.context.storage().backlog_page(group.queue_id(), group.id(), after).await?;
         let now = self.context.now();
         group.change(now, |state| {
@@ -111,7 +135,7 @@ impl Scans {
         if page.resume_after.is_none() {
             group.mark_scanned();
         }
-        Ok(page.resume_after)
+        Ok(page.resume_after.map(Page::Partitions))
     }
 }
 
@@ -125,14 +149,14 @@ impl Unfinished {
         None
     }
 
-    fn advance(&mut self, group: &Arc<Group>, resume_after: Option<String>) {
+    fn advance(&mut self, group: &Arc<Group>, next_page: Option<Page>) {
         // A successor with the same id may have taken its place meanwhile.
         let Some(scan) = self.scans.get_mut(&group.id()).filter(|scan| Arc::ptr_eq(&scan.group, group)) else { return };
-        let Some(after) = resume_after else {
+        let Some(next_page) = next_page else {
             self.scans.remove(&group.id());
             return;
         };
-        scan.after = after;
+        scan.next_page = next_page;
         let turns = if scan.is_awaited { &mut self.awaited } else { &mut self.others };
         turns.push_back(group.id());
     }

@@ -7,17 +7,20 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::figures::{Backlog, LongestWait, PartitionBacklog, Stage};
 use super::meter::Reading;
 use super::notifiers::Notifiers;
 use super::schedule::Schedule;
-use super::state::{Backlog, GroupState, PartitionBacklog};
-use crate::model::{GroupId, GroupRecord, Queue, QueueId};
+use super::state::GroupState;
+use crate::model::{Cursor, GroupId, GroupRecord, Offset, PartitionId, Queue, QueueId};
 
 /// A consumer group on one queue. When its start or all of its cursors move, it is closed and a new one takes its place.
 pub struct Group {
     id: GroupId,
     queue_id: QueueId,
     name: Arc<str>,
+    /// A change of that gives the queue new groups.
+    is_ordered: bool,
     guarded: Mutex<Guarded>,
     schedule: Arc<Schedule>,
     /// Wakes one parked pop, which wakes the next if it leaves work.
@@ -49,6 +52,7 @@ impl Group {
             id: record.id,
             queue_id: queue.id,
             name: record.name.as_str().into(),
+            is_ordered: queue.ordered,
             guarded: Mutex::new(Guarded {
                 state: GroupState::new(queue, Arc::new(record), now),
                 partition_notifiers: Notifiers::default(),
@@ -74,6 +78,10 @@ impl Group {
         &self.name
     }
 
+    pub fn is_ordered(&self) -> bool {
+        self.is_ordered
+    }
+
     pub fn queue(&self) -> Arc<Queue> {
         self.read(|state| state.queue().clone())
     }
@@ -87,6 +95,11 @@ impl Group {
         self.scanned.is_cancelled()
     }
 
+    /// Whether it is paused itself, or with its whole queue.
+    pub fn is_paused(&self) -> bool {
+        self.read(GroupState::is_paused)
+    }
+
     pub fn depth(&self) -> u64 {
         self.read(GroupState::depth)
     }
@@ -95,9 +108,29 @@ impl Group {
         self.read(GroupState::summary)
     }
 
-    /// Lets `choose` take from the partitions with a backlog, the longest waiting first. The group is locked meanwhile.
+    /// The message that retention must wait for. If it is in an open range, its age counts from its first delivery.
+    pub fn oldest_unfinished(&self) -> Option<LongestWait> {
+        self.read(GroupState::oldest_unfinished)
+    }
+
+    /// Lets `choose` take from the partitions with messages after their cursor, the longest waiting first. The group
+    /// is locked meanwhile.
     pub fn oldest_first<T>(&self, choose: impl FnOnce(&mut dyn Iterator<Item = PartitionBacklog>) -> T) -> T {
         self.read(|state| choose(&mut state.oldest_first()))
+    }
+
+    /// How far it has come with a message, given its cursor on that partition.
+    pub fn stage_of(&self, partition: PartitionId, cursor: &Cursor, offset: Offset, now: Time) -> Stage {
+        if offset >= cursor.position {
+            let is_leased = cursor.live_lease(now).is_some() && offset < cursor.lease_end();
+            return cursor.held_until().filter(|_| is_leased).map_or(Stage::Waiting, |until| Stage::Leased { until });
+        }
+        let range = self.read(|state| state.ranges().range_with(partition, offset));
+        match range.as_ref().and_then(|keyed| keyed.range.state_of(offset)) {
+            Some(state) if state.live_lease(now).is_some() => Stage::Leased { until: state.until },
+            Some(_) => Stage::Waiting,
+            None => Stage::Finished,
+        }
     }
 
     /// Notes messages that its promise turned away.
@@ -114,8 +147,11 @@ impl Group {
         let mut guarded = self.guarded.lock();
         let result = change(&mut guarded.state);
         let wakeups = guarded.state.finish_change(now);
-        if wakeups.any_partition {
+        if wakeups.any_partition || wakeups.everyone {
             self.notifier.notify_one();
+        }
+        if wakeups.everyone {
+            guarded.partition_notifiers.all().for_each(|notifier| notifier.notify_one());
         }
         for name in &wakeups.named_partitions {
             if let Some(notifier) = guarded.partition_notifiers.get(name) {

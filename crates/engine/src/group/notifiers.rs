@@ -22,6 +22,10 @@ impl<K: Hash + Eq> Notifiers<K> {
         self.0.get(key)?.upgrade()
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = Arc<Notify>> {
+        self.0.values().filter_map(Weak::upgrade)
+    }
+
     pub(crate) fn get_or_add(&mut self, key: K) -> Arc<Notify> {
         if let Some(notifier) = self.get(&key) {
             return notifier;

@@ -4,48 +4,52 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
+use super::backlog::{ClaimEnding, CursorView, HoldRules, Partitions};
+use super::figures::{Backlog, LongestWait, PartitionBacklog};
+use super::leased::LeasedMessages;
 use super::meter::{Meter, Reading};
-use super::ordered::{
-    ClaimEnding, CursorView, HoldRules, LeasedMessages, OrderedBacklog, PopLimits, Reservation, Wakeups,
-};
+use super::ordered::Reservation;
+use super::unordered::{OpenRanges, Selected, Selection, Selector};
+use super::wakeups::Wakeups;
+use super::wanted::PopLimits;
 use crate::model::{
-    Cursor, CursorKey, CursorUpdate, GroupRecord, LeaseId, Offset, Partition, PartitionId, Position, Queue, Segment,
+    Cursor, CursorKey, CursorUpdate, GroupRecord, LeaseId, Offset, Partition, PartitionId, Position, Progress, Queue,
+    Segment,
 };
-
-/// A group's messages that are not completed.
-#[derive(Clone, Debug, Default)]
-pub struct Backlog {
-    pub depth: u64,
-    pub leased: u64,
-    /// Partitions with a backlog.
-    pub partitions: usize,
-    /// Those of them that are not waiting for a delay to end.
-    pub runnable: u32,
-    /// The partition whose first message has waited longest.
-    pub oldest: Option<PartitionBacklog>,
-}
-
-#[derive(Clone, Debug)]
-pub struct PartitionBacklog {
-    pub id: PartitionId,
-    pub name: Arc<str>,
-    pub cursor: Cursor,
-    pub depth: u64,
-    /// When the message at the cursor was created.
-    pub oldest: Time,
-}
 
 pub(crate) struct GroupState {
     queue: Arc<Queue>,
     record: Arc<GroupRecord>,
-    backlog: OrderedBacklog,
+    /// The messages after its cursors.
+    partitions: Partitions,
+    /// In an unordered queue, the open messages before them.
+    ranges: OpenRanges,
+    returned_went_first: bool,
+    /// As it was at the end of the last change.
+    flow: Flow,
     meter: Meter,
+}
+
+/// What pops may be given, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Flow {
+    Paused,
+    /// Too many messages are open.
+    OnlyReturned,
+    Everything,
 }
 
 impl GroupState {
     pub(super) fn new(queue: Arc<Queue>, record: Arc<GroupRecord>, now: Time) -> Self {
-        let backlog = OrderedBacklog::new(HoldRules::of(&queue.options), now);
-        Self { queue, record, backlog, meter: Meter::new(now) }
+        Self {
+            partitions: Partitions::new(HoldRules::of(&queue), now),
+            ranges: OpenRanges::default(),
+            returned_went_first: false,
+            flow: Flow::Everything,
+            meter: Meter::new(now),
+            queue,
+            record,
+        }
     }
 
     pub(crate) fn queue(&self) -> &Arc<Queue> {
@@ -56,19 +60,31 @@ impl GroupState {
         &self.record
     }
 
+    pub(crate) fn is_paused(&self) -> bool {
+        self.queue.paused || self.record.paused
+    }
+
+    pub(crate) fn ranges(&self) -> &OpenRanges {
+        &self.ranges
+    }
+
+    pub(crate) fn ranges_mut(&mut self) -> &mut OpenRanges {
+        &mut self.ranges
+    }
+
     pub(crate) fn reconfigure(&mut self, queue: Arc<Queue>, record: Arc<GroupRecord>, now: Time) {
-        self.backlog.set_rules(HoldRules::of(&queue.options), now);
+        self.partitions.set_rules(HoldRules::of(&queue), now);
         self.queue = queue;
         self.record = record;
     }
 
     /// Takes in what the storage said, unless this broker already knows something newer.
     pub(crate) fn merge(&mut self, position: Position, now: Time) {
-        self.backlog.merge(position, now);
+        self.partitions.merge(position, now);
     }
 
     pub(crate) fn forget(&mut self, partition: PartitionId, now: Time) {
-        self.backlog.forget(partition, now);
+        self.partitions.forget(partition, now);
     }
 
     /// Notes a segment that this broker appended. Returns false if the group's position there must be read.
@@ -78,7 +94,7 @@ impl GroupState {
         if segment.created_at < self.record.start_at {
             return false;
         }
-        self.backlog.appended(partition, segment, now)
+        self.partitions.appended(partition, segment, now)
     }
 
     /// Notes an update that this broker committed. `oldest` is asked when the message now at the cursor was
@@ -89,15 +105,18 @@ impl GroupState {
         oldest: impl FnOnce() -> Option<Time>,
         now: Time,
     ) -> bool {
-        self.meter.reading.completed += update.progress.completed as f64;
-        self.meter.reading.late += update.progress.late as f64;
+        self.count_progress(update.progress);
         let stored = Cursor { version: update.cursor.version.next(), ..update.cursor.clone() };
-        self.backlog.cursor_moved(update.key.partition, stored, || update.progress.oldest.or_else(oldest), now)
+        self.partitions.cursor_moved(update.key.partition, stored, || update.progress.oldest.or_else(oldest), now)
     }
 
-    /// Sets aside ready partitions for a pop, or only the one with this name. Each must be [released](Self::release).
+    /// Sets aside ready partitions of an ordered queue for a pop, or only the one with this name. Each must be
+    /// [released](Self::release).
     pub(crate) fn reserve(&mut self, only: Option<&str>, wanted: &mut PopLimits, now: Time) -> Vec<Reservation> {
-        let reserved = self.backlog.reserve(only, wanted, now).into_iter().map(|reserved| Reservation {
+        if self.is_paused() {
+            return Vec::new();
+        }
+        let reserved = self.partitions.reserve(only, wanted, now).into_iter().map(|reserved| Reservation {
             key: CursorKey { group: self.record.id, partition: reserved.partition },
             partition_name: reserved.name,
             queue: self.queue.clone(),
@@ -108,26 +127,49 @@ impl GroupState {
         reserved.collect()
     }
 
-    pub(crate) fn release(&mut self, partition: PartitionId, ending: ClaimEnding, now: Time) {
-        self.backlog.release(partition, ending, now);
+    /// The same for the messages of an unordered queue. The returned ones are released through [`OpenRanges`].
+    pub(crate) fn select(&mut self, only: Option<&str>, wanted: &mut PopLimits, now: Time) -> Vec<Selection> {
+        if self.is_paused() {
+            return Vec::new();
+        }
+        self.returned_went_first = !self.returned_went_first;
+        let selections = self.select_with(now, |selector| selector.select(only, wanted));
+        self.pass_on_wakeup(only);
+        selections
+    }
+
+    pub(crate) fn select_older(&mut self, created_before: Time, most: usize, now: Time) -> Vec<Selection> {
+        self.select_with(now, |selector| selector.select_older(created_before, most))
+    }
+
+    /// `count` is how many messages after the cursor were reserved.
+    pub(crate) fn release(&mut self, partition: PartitionId, count: usize, ending: ClaimEnding, now: Time) {
+        self.partitions.release(partition, count, ending, now);
     }
 
     pub(crate) fn remember_leased(&mut self, partition: PartitionId, messages: Box<LeasedMessages>) {
-        self.backlog.remember_leased(partition, messages);
+        self.partitions.remember_leased(partition, messages);
     }
 
-    /// Readies the partitions whose lease or delay has ended.
+    /// Readies the messages whose lease or delay has ended.
     pub(crate) fn wake_due(&mut self, now: Time) {
-        self.backlog.wake_due(now);
+        self.partitions.wake_due(now);
+        self.ranges.wake_due(now);
     }
 
     /// Wakes a parked pop if there is work for it: on any partition, or only on the one with this name.
     pub(crate) fn pass_on_wakeup(&mut self, only: Option<&str>) {
-        self.backlog.pass_on_wakeup(only);
+        self.partitions.pass_on_wakeup(only);
+        self.ranges.pass_on_wakeup(only);
     }
 
     pub(crate) fn drop_idle_partitions(&mut self) {
-        self.backlog.drop_idle();
+        self.partitions.drop_idle();
+    }
+
+    pub(crate) fn count_progress(&mut self, progress: Progress) {
+        self.meter.reading.completed += progress.completed as f64;
+        self.meter.reading.late += progress.late as f64;
     }
 
     pub(crate) fn count_pop(&mut self) {
@@ -147,51 +189,65 @@ impl GroupState {
     }
 
     pub(crate) fn cursor(&self, partition: PartitionId) -> Option<CursorView> {
-        self.backlog.cursor(partition)
+        self.partitions.cursor(partition)
     }
 
     pub(crate) fn position(&self, partition: PartitionId) -> Option<Offset> {
-        self.backlog.position(partition)
+        self.partitions.position(partition)
+    }
+
+    pub(crate) fn knows(&self, partition: PartitionId) -> bool {
+        self.position(partition).is_some() || self.ranges.partition_name(partition).is_some()
     }
 
     pub(crate) fn is_behind_on(&self, partition: PartitionId) -> bool {
-        self.backlog.is_behind_on(partition)
+        self.partitions.is_behind_on(partition)
     }
 
+    /// The partitions of an ordered queue whose cursors are held under a lease.
     pub(crate) fn partitions_under(&self, lease: LeaseId) -> impl Iterator<Item = PartitionId> {
-        self.backlog.partitions_under(lease)
+        self.partitions.partitions_under(lease)
+    }
+
+    /// The leases that acks on a partition can be for.
+    pub(crate) fn leases_on(&self, partition: PartitionId) -> impl Iterator<Item = LeaseId> {
+        let on_cursor = self.cursor(partition).and_then(|view| view.cursor.unfinished_lease());
+        on_cursor.into_iter().chain(self.ranges.leases_on(partition))
     }
 
     pub(crate) fn idle_partitions(&self) -> usize {
-        self.backlog.idle_partitions()
+        self.partitions.idle_partitions()
     }
 
-    /// When a message last came, or a cursor or a lease last changed.
+    /// When a message last came, or a cursor, a range or a lease last changed.
     pub(crate) fn changed_at(&self) -> Time {
-        self.backlog.changed_at()
+        self.partitions.changed_at().max(self.ranges.changed_at())
     }
 
-    /// Messages that are not completed and not leased.
+    /// Messages that are not completed, and are neither leased nor resting by themselves.
     pub(crate) fn waiting(&self) -> u64 {
-        self.backlog.depth() - self.backlog.leased()
+        self.depth() - self.leased() - self.ranges.counts().resting as u64
     }
 
     pub(super) fn depth(&self) -> u64 {
-        self.backlog.depth()
+        self.partitions.depth() + self.ranges.counts().open as u64
     }
 
     pub(super) fn summary(&self) -> Backlog {
+        let only_open = self.ranges.partitions().filter(|partition| !self.partitions.is_behind_on(*partition));
         Backlog {
-            depth: self.backlog.depth(),
-            leased: self.backlog.leased(),
-            partitions: self.backlog.oldest_first().len(),
-            runnable: self.backlog.runnable(),
-            oldest: self.oldest_first().next(),
+            depth: self.depth(),
+            in_ranges: self.ranges.counts().open as u64,
+            leased: self.leased(),
+            resting: self.ranges.counts().resting as u64,
+            partitions: self.partitions.oldest_first().len() + only_open.count(),
+            runnable: self.runnable(),
+            longest_wait: self.longest_wait(),
         }
     }
 
     pub(super) fn oldest_first(&self) -> impl Iterator<Item = PartitionBacklog> {
-        self.backlog.oldest_first().map(|(id, partition)| PartitionBacklog {
+        self.partitions.oldest_first().map(|(id, partition)| PartitionBacklog {
             id,
             name: partition.name.clone(),
             cursor: partition.cursor.clone(),
@@ -200,23 +256,79 @@ impl GroupState {
         })
     }
 
+    pub(super) fn oldest_unfinished(&self) -> Option<LongestWait> {
+        let fresh = self.oldest_first().next().map(|first| LongestWait { partition: first.name, since: first.oldest });
+        [fresh, self.ranges.longest_open()].into_iter().flatten().min_by_key(|wait| wait.since)
+    }
+
     pub(super) fn take_reading(&mut self, now: Time) -> Reading {
         self.meter.take(now)
     }
 
     /// Whether its figures change with time alone.
     pub(super) fn is_busy(&self) -> bool {
-        self.backlog.depth() > 0 || self.meter.has_workers()
+        self.depth() > 0 || self.meter.has_workers()
     }
 
     pub(super) fn next_wake(&self) -> Option<Time> {
-        self.backlog.next_wake()
+        [self.partitions.next_wake(), self.ranges.next_wake()].into_iter().flatten().min()
     }
 
     /// Ends a change: brings the meter up to date, and returns whom the change should wake.
     pub(super) fn finish_change(&mut self, now: Time) -> Wakeups {
-        self.meter.set_leases(self.backlog.worker_leases(), now);
-        self.meter.reading.runnable = self.meter.reading.runnable.max(self.backlog.runnable());
-        self.backlog.take_wakeups()
+        self.meter.set_leases(self.partitions.worker_leases() + self.ranges.worker_leases(), now);
+        self.meter.reading.runnable = self.meter.reading.runnable.max(self.runnable());
+
+        let flow = self.flow();
+        let for_fresh = self.partitions.take_wakeups();
+        let for_returned = self.ranges.take_wakeups();
+        let mut wakeups = if flow == Flow::Everything { for_fresh } else { for_fresh.without_pops() };
+        if flow != Flow::Paused {
+            wakeups.add_pops_of(for_returned);
+        }
+        wakeups.everyone = flow > std::mem::replace(&mut self.flow, flow);
+        wakeups
+    }
+
+    fn flow(&self) -> Flow {
+        if self.is_paused() {
+            Flow::Paused
+        } else if self.ranges.is_full() {
+            Flow::OnlyReturned
+        } else {
+            Flow::Everything
+        }
+    }
+
+    fn select_with(&mut self, now: Time, select: impl FnOnce(&mut Selector<'_>) -> Vec<Selected>) -> Vec<Selection> {
+        self.wake_due(now);
+        let mut selector = Selector {
+            partitions: &mut self.partitions,
+            ranges: &mut self.ranges,
+            rules: HoldRules::of(&self.queue),
+            returned_go_first: self.returned_went_first,
+            now,
+        };
+        let selection = |selected| Selection { queue: self.queue.clone(), group: self.record.clone(), selected };
+        select(&mut selector).into_iter().map(selection).collect()
+    }
+
+    fn leased(&self) -> u64 {
+        self.partitions.leased() + self.ranges.counts().leased as u64
+    }
+
+    fn runnable(&self) -> u32 {
+        if self.queue.ordered {
+            return self.partitions.runnable();
+        }
+        (self.waiting() + self.leased()).try_into().unwrap_or(u32::MAX)
+    }
+
+    fn longest_wait(&self) -> Option<LongestWait> {
+        let delay = f64::from(self.queue.options.delayed_processing);
+        let behind = self.partitions.oldest_first().next().filter(|_| self.partitions.depth() > 0);
+        let fresh =
+            behind.map(|(_, first)| LongestWait { partition: first.name.clone(), since: first.oldest.plus(delay) });
+        [fresh, self.ranges.longest_wait()].into_iter().flatten().min_by_key(|wait| wait.since)
     }
 }

@@ -1,6 +1,6 @@
 //! Queues and groups, as they are stored.
 
-use freshq_protocol::{Promise, QueueOptions, State, Time};
+use freshq_protocol::{Promise, QueueOptions, QueueSettings, State, Time};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,9 +14,20 @@ pub struct Queue {
     pub namespace: String,
     pub task: String,
     pub options: QueueOptions,
+    /// When this changes, its groups get new ids, so nothing that was decided the other way can be written.
+    pub ordered: bool,
+    pub paused: bool,
+    /// Rises each time that it is configured differently.
+    pub revision: i32,
     /// False while it has only been popped or promised, so that a misspelt name is not listed.
     pub listed: bool,
     pub created_at: Time,
+}
+
+impl Queue {
+    pub fn settings(&self) -> QueueSettings {
+        QueueSettings::new(self.options.clone(), self.ordered)
+    }
 }
 
 /// A queue with all of its groups.
@@ -37,6 +48,8 @@ pub struct GroupRecord {
     pub start_at: Time,
     /// Rises when its start or many of its cursors move at once.
     pub revision: i32,
+    /// It is also paused while its queue is.
+    pub paused: bool,
     pub promise: Option<Promise>,
     /// The last state that was announced.
     pub promise_state: State,
@@ -110,6 +123,8 @@ pub struct NewQueue<'a> {
     pub namespace: &'a str,
     pub task: &'a str,
     pub options: QueueOptions,
+    /// Only configuring a queue makes it unordered.
+    pub ordered: bool,
     pub listed: bool,
 }
 
@@ -119,7 +134,7 @@ impl<'a> NewQueue<'a> {
         let mut parts = name.split('.');
         let namespace = parts.next().unwrap_or_default();
         let task = parts.next().unwrap_or_default();
-        Self { tenant, name, namespace, task, options: QueueOptions::unconfigured(), listed: true }
+        Self { tenant, name, namespace, task, options: QueueOptions::unconfigured(), ordered: true, listed: true }
     }
 
     /// A queue as a pop or a promise creates it.

@@ -1,5 +1,5 @@
-//! The one way in which messages and cursors are written. A push, a claim, an ack, a transaction and a replay each
-//! build a [`Commit`], and those that wait together are merged into one.
+//! The one way in which messages, cursors and timers are written. A push, a claim, an ack, a transaction and a replay
+//! each build a [`Commit`], and those that wait together are merged into one.
 
 use std::sync::Arc;
 
@@ -9,24 +9,35 @@ use super::cursor::{Cursor, CursorKey};
 use super::dead_letter::NewDeadLetter;
 use super::frames::Frames;
 use super::ids::{DeadLetterId, Offset, PartitionId, StagedId, Version};
+use super::range_writes::{Cancellation, RangeUpdate, Take, Taken};
 use super::segment::Partition;
+use super::timer::{EarlierTimer, Lane, LaneDue, Tick, TimerChange, TimerKey};
 
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
     pub atomicity: Atomicity,
     pub appends: Vec<Append>,
     pub cursor_updates: Vec<CursorUpdate>,
-    /// Dead letters to add. This field and the next two need [`Atomicity::Whole`].
+    pub range_updates: Vec<RangeUpdate>,
+    /// These need [`Atomicity::EachPart`].
+    pub takes: Vec<Take>,
+    /// Dead letters to add. This field and all that follow need [`Atomicity::Whole`].
     pub dead_letters: Vec<NewDeadLetter>,
     /// Dead letters to remove. Each must still exist, and be named only once.
     pub replayed: Vec<DeadLetterId>,
     /// Staged messages to remove. Each must still exist, and be named only once.
     pub unstaged: Vec<StagedId>,
+    pub cancellations: Vec<Cancellation>,
+    /// Only delayed pushes to different partitions may share a name.
+    pub timer_changes: Vec<TimerChange>,
+    /// Timers to remove. Each must still exist, be due, and be named only once.
+    pub fired: Vec<TimerKey>,
+    pub ticks: Vec<Tick>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Atomicity {
-    /// Each append and each cursor update applies, or does not, by itself.
+    /// Each append, take and update applies, or does not, by itself.
     #[default]
     EachPart,
     /// Everything applies, or nothing does.
@@ -43,20 +54,42 @@ impl Commit {
     pub fn rows(&self) -> usize {
         self.appends.len()
             + self.cursor_updates.len()
+            + self.range_updates.len()
+            + self.takes.iter().map(|take| 1 + take.ranges.len()).sum::<usize>()
             + self.dead_letters.len()
             + self.replayed.len()
             + self.unstaged.len()
+            + self.cancellations.len()
+            + self.timer_changes.len()
+            + self.fired.len()
+            + self.ticks.len()
     }
 
     pub fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
         self.appends.iter().map(|append| append.partition.id)
     }
 
+    /// The cursors that it replaces or takes from.
+    pub fn moves(&self) -> impl Iterator<Item = CursorKey> {
+        self.cursor_updates.iter().map(|update| update.key).chain(self.takes.iter().map(|take| take.key))
+    }
+
+    /// For each lane that it sets something in, when the first of that is due.
+    pub fn dues(&self) -> Vec<LaneDue> {
+        let timers = self.timer_changes.iter().filter_map(TimerChange::timer).map(|timer| timer.due());
+        let ticks = self.ticks.iter().map(|tick| LaneDue { lane: Lane::SCHEDULES, at: tick.next_at });
+        let mut dues = Vec::from_iter(timers.chain(ticks));
+        dues.sort_unstable();
+        dues.dedup_by_key(|due| due.lane);
+        dues
+    }
+
     /// The bytes of its messages.
     pub fn bytes(&self) -> usize {
         let appended: usize = self.appends.iter().map(|append| append.frames.as_bytes().len()).sum();
         let dead: usize = self.dead_letters.iter().map(|letter| letter.frames.as_bytes().len()).sum();
-        appended + dead
+        let timers = self.timer_changes.iter().filter_map(TimerChange::timer);
+        appended + dead + timers.map(|timer| timer.frames.as_bytes().len()).sum::<usize>()
     }
 }
 
@@ -87,7 +120,7 @@ pub struct CursorUpdate {
     pub progress: Progress,
 }
 
-/// What must be true of the stored cursor's hold. The storage's clock decides, whatever a broker believes.
+/// What must be true of a stored lease or rest. The storage's clock decides, whatever a broker believes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     None,
@@ -95,7 +128,7 @@ pub enum Condition {
     HoldHasEnded,
 }
 
-/// What the engine notes once a cursor update has been applied. It is not stored.
+/// What the engine notes once an update has been applied. It is not stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub completed: usize,
@@ -105,11 +138,14 @@ pub struct Progress {
     pub oldest: Option<Time>,
 }
 
-/// What the storage made of each append and each cursor update, in the order given.
+/// What the storage made of each part, in the order given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Written {
     pub appends: Vec<Option<Appended>>,
     pub cursor_updates: Vec<bool>,
+    pub range_updates: Vec<bool>,
+    pub takes: Vec<Option<Taken>>,
+    pub timer_changes: Vec<Option<EarlierTimer>>,
 }
 
 /// A partition's head after an append.

@@ -16,11 +16,13 @@ pub struct CursorKey {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
     pub version: Version,
-    /// The first offset that is not done.
+    /// The first offset that is not done or, in an unordered queue, that has not been handed out.
     pub position: Offset,
     pub hold: Hold,
-    /// How many messages the group has completed here.
+    /// How many messages the group has completed here or, in an unordered queue, has been handed.
     pub consumed: u64,
+    /// About how many messages after it are cancelled. The storage alone counts them, and only figures rely on it.
+    pub cancelled: u32,
     /// None while all goes well.
     pub redeliveries: Option<Box<Redeliveries>>,
 }

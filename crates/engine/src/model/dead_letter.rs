@@ -29,6 +29,14 @@ impl NewDeadLetter {
         };
         Self { key, offset, created_at: segment.created_at, retries, error, frames }
     }
+
+    pub(crate) fn expired_reason(expiries: u32) -> String {
+        format!("its lease expired {expiries} times (maxDeliveries)")
+    }
+
+    pub(crate) fn overdue_reason(seconds: u32) -> String {
+        format!("it waited more than {seconds} s (maxWaitTimeSeconds)")
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,18 +1,21 @@
 //! Messages as bytes. They have this layout in memory and, before compression, on disk:
 //!
 //! ```text
-//! frame = flags:u8 transaction_id payload [trace_id] [producer] [only_group]
+//! frame = flags:u8 transaction_id payload [trace_id] [producer] [only_group] [id]
 //! field = length:varint bytes
 //! ```
 
 use std::ops::Range;
 
+use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 const HAS_TRACE_ID: u8 = 1;
 const HAS_PRODUCER: u8 = 2;
 const HAS_ONLY_GROUP: u8 = 4;
-const KNOWN_FLAGS: u8 = HAS_TRACE_ID | HAS_PRODUCER | HAS_ONLY_GROUP;
+/// Release 1 cannot read this one, so nothing that needs it is accepted while such a broker runs.
+const HAS_ID: u8 = 8;
+const KNOWN_FLAGS: u8 = HAS_TRACE_ID | HAS_PRODUCER | HAS_ONLY_GROUP | HAS_ID;
 
 /// A length is written seven bits at a time, lowest first. This bit says that another byte follows.
 const MORE: u8 = 0x80;
@@ -37,6 +40,8 @@ pub struct Frame<'a> {
     pub producer: Option<&'a [u8]>,
     /// A replayed dead letter is only for the group that failed it.
     pub only_group: Option<&'a [u8]>,
+    /// The bytes of a UUID, for a message that was given its id before it had an offset.
+    pub id: Option<&'a [u8]>,
 }
 
 impl<'a> Frame<'a> {
@@ -60,8 +65,15 @@ impl<'a> Frame<'a> {
         if flags & HAS_ONLY_GROUP != 0 {
             frame.only_group = Some(read_field(&mut rest)?);
         }
+        if flags & HAS_ID != 0 {
+            frame.id = Some(read_field(&mut rest)?);
+        }
         *bytes = rest;
         Some(frame)
+    }
+
+    pub fn own_id(&self) -> Option<Uuid> {
+        Uuid::from_slice(self.id?).ok()
     }
 
     /// The most bytes that it takes when written.
@@ -74,7 +86,8 @@ impl<'a> Frame<'a> {
         out.push(
             flag(self.trace_id, HAS_TRACE_ID)
                 | flag(self.producer, HAS_PRODUCER)
-                | flag(self.only_group, HAS_ONLY_GROUP),
+                | flag(self.only_group, HAS_ONLY_GROUP)
+                | flag(self.id, HAS_ID),
         );
         for field in self.fields() {
             write_field(field, out);
@@ -82,7 +95,7 @@ impl<'a> Frame<'a> {
     }
 
     fn fields(&self) -> impl Iterator<Item = &'a [u8]> {
-        [Some(self.transaction_id), Some(self.payload), self.trace_id, self.producer, self.only_group]
+        [Some(self.transaction_id), Some(self.payload), self.trace_id, self.producer, self.only_group, self.id]
             .into_iter()
             .flatten()
     }
@@ -126,6 +139,12 @@ impl Frames {
 
     pub fn with_capacity(count: usize, bytes: usize) -> Self {
         Self { bytes: Vec::with_capacity(bytes), starts: Vec::with_capacity(count), ids: Vec::with_capacity(count) }
+    }
+
+    pub fn of_one(frame: Frame<'_>) -> Self {
+        let mut frames = Self::with_capacity(1, frame.size());
+        frames.push(frame);
+        frames
     }
 
     /// The inverse of [`as_bytes`](Self::as_bytes). None if a frame is malformed.

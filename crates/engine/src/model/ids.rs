@@ -32,6 +32,15 @@ number!(GroupId(i32));
 number!(PartitionId(i64));
 number!(DeadLetterId(i64));
 number!(LeaseId(i64));
+number!(RangeId(i64));
+number! {
+    /// Each time that a timer is set, it gets a higher one.
+    TimerId(i64)
+}
+number! {
+    /// Each time that a schedule is changed, it gets a new one.
+    ScheduleId(i64)
+}
 number! {
     /// A message that an application wrote straight to the storage, and that is in no partition yet.
     StagedId(i64)
@@ -41,7 +50,7 @@ number! {
     Offset(i64)
 }
 number! {
-    /// Rises by one with each write to a cursor or to the head of a partition.
+    /// Rises by one with each write to a cursor, an open range or the head of a partition.
     Version(i64)
 }
 number! {
@@ -95,6 +104,13 @@ impl LeaseId {
 
     pub(crate) fn is_for_one_message(self) -> bool {
         self.0 & 1 == 1
+    }
+}
+
+impl RangeId {
+    /// A broker chooses it, so that it can look for a range whose commit had an unknown outcome.
+    pub fn unique() -> Self {
+        Self(fastrand::i64(1..))
     }
 }
 

@@ -6,8 +6,11 @@ mod cursor;
 mod dead_letter;
 mod frames;
 mod ids;
+mod open_range;
+mod range_writes;
 mod redeliveries;
 mod segment;
+mod timer;
 
 pub use catalog::{GroupRecord, NewQueue, Queue, QueueRecord, Selector, StartMode, Subscription};
 pub use commit::{Append, Appended, Atomicity, Commit, Condition, CursorUpdate, Progress, Written};
@@ -15,7 +18,11 @@ pub use cursor::{Cursor, CursorKey, Hold, Lease, Position};
 pub use dead_letter::{DeadLetter, DeadLetterFilter, DeadLetterSize, NewDeadLetter};
 pub use frames::{Frame, Frames, IdHash};
 pub use ids::{
-    DeadLetterId, Epoch, GroupId, IdMap, IdSet, LeaseId, Offset, PartitionId, QueueId, StagedId, Version, WriterId,
+    DeadLetterId, Epoch, GroupId, IdMap, IdSet, LeaseId, Offset, PartitionId, QueueId, RangeId, ScheduleId, StagedId,
+    TimerId, Version, WriterId,
 };
+pub use open_range::{Cohort, MessageState, OpenRange, Places, RangeKey, StoredRange};
+pub use range_writes::{Cancellation, KeyedRange, NewRange, RangeUpdate, Take, Taken, Transition};
 pub use redeliveries::{Failures, Redeliveries, ReturnCount, ReturnCounts};
 pub use segment::{Damage, LARGEST_SEGMENT, Moment, Partition, Segment, Span};
+pub use timer::{EarlierTimer, Lane, LaneDue, Schedule, Tick, Timer, TimerChange, TimerKey, TimerKind, TimerName};

@@ -41,6 +41,19 @@ impl Span {
     pub fn first(self, count: usize) -> Self {
         Self { to: self.to.min(self.from + count), ..self }
     }
+
+    /// Sorts spans, and joins those that touch or overlap.
+    pub(crate) fn joined(mut spans: Vec<Self>) -> Vec<Self> {
+        spans.sort_unstable();
+        spans.dedup_by(|next, last| {
+            let touches = next.partition == last.partition && next.from <= last.to;
+            if touches {
+                last.to = last.to.max(next.to);
+            }
+            touches
+        });
+        spans
+    }
 }
 
 /// A time in the life of one partition.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use freshq_protocol::{Promise, Time};
+use freshq_protocol::{Promise, QueueSettings, Time};
 use uuid::Uuid;
 
 use super::register::{use_group, use_queue};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::model::{GroupId, NewQueue, Queue};
-use crate::retry::until_unlocked;
+use crate::retry::{Retries, until_unlocked};
 use crate::session::Session;
 use crate::storage::SeekTarget;
 
@@ -30,9 +30,59 @@ pub enum GroupDeletion {
 }
 
 pub(crate) async fn configure(session: &Session, queue: &NewQueue<'_>) -> Result<Arc<Queue>> {
-    until_unlocked(|| session.context.storage().configure_queue(queue)).await?;
+    until_unlocked(|| session.context.storage().configure_queue(queue, None)).await?;
     session.follower.publish().await?;
     session.catalog.queue_named(queue.tenant, queue.name).ok_or(Error::Contended)
+}
+
+/// Creates the queue if need be. If someone else changes it meanwhile, `change` is applied to what they made of it.
+pub(crate) async fn change_settings(
+    session: &Session,
+    tenant: Uuid,
+    name: &str,
+    change: impl Fn(&QueueSettings) -> Result<QueueSettings, String>,
+) -> Result<Arc<Queue>> {
+    // A bad request must not leave a queue behind.
+    let fresh = NewQueue::listed(tenant, name);
+    session.sync().await?;
+    if session.catalog.queue_named(tenant, name).is_none() {
+        change(&QueueSettings::new(fresh.options.clone(), fresh.ordered)).map_err(Error::Invalid)?;
+    }
+    let mut retries = Retries::default();
+    loop {
+        let queue = use_queue(session, tenant, name).await?;
+        let QueueSettings { options, ordered, .. } = change(&queue.settings()).map_err(Error::Invalid)?;
+        let changed = NewQueue { namespace: &queue.namespace, task: &queue.task, options, ordered, ..fresh.clone() };
+        match session.context.storage().configure_queue(&changed, Some(queue.revision)).await.map_err(Error::from) {
+            Err(error) if error.is_contention() => retries.next().await?,
+            outcome => break outcome?,
+        }
+        session.sync().await?;
+    }
+    session.follower.publish().await?;
+    session.catalog.queue_named(tenant, name).ok_or(Error::Contended)
+}
+
+/// Pauses or resumes a queue, or one of its groups. A group can be paused before its first pop.
+pub(crate) async fn set_paused(
+    session: &Session,
+    tenant: Uuid,
+    queue: &str,
+    group: Option<&str>,
+    paused: bool,
+) -> Result<()> {
+    session.sync().await?;
+    let queue = session.catalog.known_queue(tenant, queue)?.id;
+    let group = match group {
+        None => None,
+        Some(name) if paused => Some(use_group(session, queue, name).await?.id()),
+        Some(name) => match session.catalog.group_named(queue, name) {
+            Some(group) => Some(group.id()),
+            None => return Err(Error::NotFound(format!("the queue has no group named {name:?}"))),
+        },
+    };
+    until_unlocked(|| session.context.storage().set_paused(session.context.epoch, queue, group, paused)).await?;
+    session.follower.publish().await
 }
 
 /// Says whether it existed.

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
-use crate::group::ordered::{OpenMessage, Reservation};
+use crate::group::Terms;
+use crate::group::leased::OpenMessage;
+use crate::group::ordered::Reservation;
+use crate::group::unordered::{Held, Selection, Sorted};
 use crate::memory::Room;
 use crate::model::{
-    Condition, Cursor, CursorKey, CursorUpdate, Frame, Lease, Offset, PartitionId, Progress, Queue, Segment,
+    Commit, Condition, Cursor, CursorKey, CursorUpdate, Frame, Lease, Offset, PartitionId, Progress, Queue,
+    RangeUpdate, Segment,
 };
 
 pub struct Delivery {
@@ -24,10 +28,21 @@ pub struct Run {
     pub queue: Arc<Queue>,
     pub partition_name: Arc<str>,
     key: CursorKey,
-    /// As it was before the claim, but without its hold.
-    freed_cursor: Cursor,
+    origin: Origin,
+    /// By offset.
     pub(super) messages: Arc<[OpenMessage]>,
     segments: Vec<Segment>,
+}
+
+/// What a run's messages were before the claim.
+enum Origin {
+    /// The cursor, without its hold.
+    Cursor(Cursor),
+    Ranges {
+        /// One for each message.
+        attempts: Vec<u32>,
+        undo: Vec<RangeUpdate>,
+    },
 }
 
 pub struct Delivered<'a> {
@@ -38,16 +53,62 @@ pub struct Delivered<'a> {
     pub frame: Frame<'a>,
 }
 
+impl Delivery {
+    /// Puts its messages back, where nobody has touched them since the claim.
+    pub(super) fn undo(self) -> Commit {
+        let mut commit = Commit::default();
+        for Run { key, origin, messages, .. } in self.runs {
+            match origin {
+                Origin::Cursor(freed) => commit.cursor_updates.push(CursorUpdate {
+                    key,
+                    condition: Condition::None,
+                    cursor: Cursor { version: freed.version.next(), ..freed },
+                    progress: Progress { oldest: Some(messages[0].created_at), ..Progress::default() },
+                }),
+                Origin::Ranges { undo, .. } => commit.range_updates.extend(undo),
+            }
+        }
+        commit
+    }
+}
+
 impl Run {
-    pub(super) fn new(reservation: &Reservation, messages: Arc<[OpenMessage]>, segments: Vec<Segment>) -> Self {
+    pub(super) fn ordered(reservation: &Reservation, messages: Arc<[OpenMessage]>, segments: Vec<Segment>) -> Self {
         Self {
             queue: reservation.queue.clone(),
             partition_name: reservation.partition_name.clone(),
             key: reservation.key,
-            freed_cursor: reservation.freed_cursor(),
+            origin: Origin::Cursor(reservation.freed_cursor()),
             messages,
             segments,
         }
+    }
+
+    /// None if none of the messages is to be delivered.
+    pub(super) fn unordered(
+        selection: &Selection,
+        held: &[Held],
+        sorted: Vec<Sorted>,
+        segments: Vec<Segment>,
+        terms: Terms,
+    ) -> Option<Self> {
+        let mut delivered = Vec::new();
+        let mut undo = Vec::new();
+        for (held, sorted) in held.iter().zip(sorted).filter(|(_, sorted)| !sorted.messages.is_empty()) {
+            delivered.extend(sorted.messages.iter().map(|message| (*message, held.state.deliveries)));
+            if let Terms::Lease { .. } = terms {
+                undo.push(held.update(sorted.delivered, Some(held.before)));
+            }
+        }
+        delivered.sort_by_key(|(message, _)| message.offset);
+        (!delivered.is_empty()).then(|| Self {
+            queue: selection.queue.clone(),
+            partition_name: selection.selected.partition_name.clone(),
+            key: selection.key(),
+            origin: Origin::Ranges { attempts: delivered.iter().map(|(_, attempt)| *attempt).collect(), undo },
+            messages: delivered.iter().map(|(message, _)| *message).collect(),
+            segments,
+        })
     }
 
     pub fn partition(&self) -> PartitionId {
@@ -61,26 +122,19 @@ impl Run {
 
     pub fn messages(&self) -> impl ExactSizeIterator<Item = Delivered<'_>> {
         let mut segments = &self.segments[..];
-        self.messages.iter().map(move |message| {
+        self.messages.iter().enumerate().map(move |(index, message)| {
             while !segments[0].holds(message.offset) {
                 segments = &segments[1..];
             }
             Delivered {
                 offset: message.offset,
                 created_at: message.created_at,
-                attempt: 1 + self.freed_cursor.times_returned(message.offset),
+                attempt: match &self.origin {
+                    Origin::Cursor(freed) => 1 + freed.times_returned(message.offset),
+                    Origin::Ranges { attempts, .. } => attempts[index],
+                },
                 frame: segments[0].frame(message.offset),
             }
         })
-    }
-
-    /// Puts the cursor back, if nobody has touched it since the claim.
-    pub(super) fn undo(&self) -> CursorUpdate {
-        CursorUpdate {
-            key: self.key,
-            condition: Condition::None,
-            cursor: Cursor { version: self.freed_cursor.version.next(), ..self.freed_cursor.clone() },
-            progress: Progress { oldest: Some(self.messages[0].created_at), ..Progress::default() },
-        }
     }
 }

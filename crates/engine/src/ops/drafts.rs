@@ -6,7 +6,7 @@ use super::register::ensure_queues;
 use crate::append::{Checked, Draft, Duplicates, Head, Incoming, Part, Placed, Reread, WantedPartition};
 use crate::commit::Outcome;
 use crate::error::Result;
-use crate::model::{Commit, NewQueue, Offset, Queue};
+use crate::model::{Append, Commit, EarlierTimer, NewQueue, Offset, Queue};
 use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::StorageError;
@@ -21,7 +21,7 @@ pub(super) struct PartDraft {
 pub(super) async fn draft(
     session: &Session,
     parts: &[Part<'_>],
-    duplicates: Duplicates,
+    duplicates: Duplicates<'_>,
     retries: &Retries,
 ) -> Result<Vec<PartDraft>> {
     let heads = open_heads(session, parts, retries).await?;
@@ -33,13 +33,14 @@ pub(super) async fn draft(
         incoming.push(Incoming { head, frames: parts[index].frames.clone() });
     }
     let checked = match duplicates {
-        Duplicates::Drop => session.deduplicator.check(&incoming).await?,
+        Duplicates::Drop | Duplicates::DropOnly(_) => session.deduplicator.check(&incoming).await?,
         Duplicates::Keep => incoming.iter().map(|one| Checked::without_looking(&one.head)).collect(),
     };
 
     let mut drafts = Vec::with_capacity(incoming.len());
     for (index, part_index) in part_indexes.into_iter().enumerate() {
-        drafts.push(PartDraft { part_index, draft: Draft::new(&incoming[index], &checked[index], duplicates) });
+        let may_drop = |message: usize| duplicates.are_dropped(parts[part_index].indexes[message]);
+        drafts.push(PartDraft { part_index, draft: Draft::new(&incoming[index], &checked[index], may_drop) });
     }
     if drafts.len() < parts.len() {
         // Learning of the deletion lets the next try create the queue anew.
@@ -86,17 +87,19 @@ fn listed_queues(session: &Session, parts: &[Part<'_>]) -> Vec<Option<Arc<Queue>
     queues
 }
 
-/// Commits the drafts' appends together with `rest`, and notes in `placed` where the messages are. Returns for each
-/// part whether it is stored now.
-pub(super) async fn commit_drafts(
-    session: &Session,
+pub(super) fn appends_of(drafts: &[PartDraft]) -> Vec<Append> {
+    drafts.iter().filter_map(|one| one.draft.append.clone()).collect()
+}
+
+/// Notes in `placed` where the messages are, given the outcomes of the drafts' appends. Returns for each part whether
+/// it is stored now.
+pub(super) fn place(
     parts: &[Part<'_>],
     drafts: &[PartDraft],
-    rest: Commit,
+    outcomes: &[Outcome<Offset>],
     placed: &mut [Placed],
-) -> Result<Vec<bool>> {
-    let appends = drafts.iter().filter_map(|one| one.draft.append.clone()).collect();
-    let mut outcomes = session.committer.commit(Commit { appends, ..rest }).await?.appends.into_iter();
+) -> Vec<bool> {
+    let mut outcomes = outcomes.iter().copied();
     let mut is_stored = vec![false; parts.len()];
     for PartDraft { part_index, draft } in drafts {
         let mut first_new = Offset::default();
@@ -109,7 +112,7 @@ pub(super) async fn commit_drafts(
         }
         is_stored[*part_index] = true;
     }
-    Ok(is_stored)
+    is_stored
 }
 
 /// The drafts of all parts of a request that must be stored whole.
@@ -123,7 +126,7 @@ impl<'a> WholeDraft<'a> {
     pub(super) async fn new(
         session: &Session,
         parts: &'a [Part<'a>],
-        duplicates: Duplicates,
+        duplicates: Duplicates<'_>,
         retries: &Retries,
     ) -> Result<Self> {
         let drafts = draft(session, parts, duplicates, retries).await?;
@@ -133,15 +136,33 @@ impl<'a> WholeDraft<'a> {
         Ok(Self { parts, drafts })
     }
 
-    /// The index in the request of a message whose id an earlier request has stored.
-    pub(super) fn first_stored(&self) -> Option<usize> {
-        self.drafts.iter().find_map(|one| Some(self.parts[one.part_index].indexes[one.draft.first_stored()?]))
+    /// For each message of the request, where an earlier request has stored its id.
+    pub(super) fn stored(&self) -> Vec<Option<Placed>> {
+        let mut stored = vec![None; self.message_count()];
+        for PartDraft { part_index, draft } in &self.drafts {
+            for (index, placed) in self.parts[*part_index].indexes.iter().zip(draft.stored()) {
+                stored[*index] = placed;
+            }
+        }
+        stored
     }
 
-    /// Commits the appends together with `rest`, and returns where each message is.
-    pub(super) async fn commit(self, session: &Session, rest: Commit) -> Result<Vec<Placed>> {
-        let mut placed = vec![Placed::default(); self.parts.iter().map(|part| part.indexes.len()).sum()];
-        commit_drafts(session, self.parts, &self.drafts, rest, &mut placed).await?;
-        Ok(placed)
+    /// Commits the appends together with `rest`.
+    pub(super) async fn commit(self, session: &Session, rest: Commit) -> Result<Committed> {
+        let outcomes = session.committer.commit(Commit { appends: appends_of(&self.drafts), ..rest }).await?;
+        let mut placed = vec![Placed::default(); self.message_count()];
+        place(self.parts, &self.drafts, &outcomes.appends, &mut placed);
+        Ok(Committed { placed, timers: outcomes.timer_changes })
     }
+
+    fn message_count(&self) -> usize {
+        self.parts.iter().map(|part| part.indexes.len()).sum()
+    }
+}
+
+pub(super) struct Committed {
+    /// Where each message is.
+    pub(super) placed: Vec<Placed>,
+    /// What each change of a timer found.
+    pub(super) timers: Vec<Option<EarlierTimer>>,
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::leases::{catch_up_on, updates_under};
 use crate::commit::Outcome;
 use crate::error::Result;
-use crate::model::{CursorKey, Hold, IdMap, Lease};
+use crate::model::{Commit, CursorKey, Hold, IdMap, IdSet, Lease};
 use crate::retry::Retries;
 use crate::session::Session;
 
@@ -18,32 +18,60 @@ struct Deadline {
 /// Returns the new deadline of each partition that is still held under the lease. One that is later already stays.
 pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, seconds: u32) -> Result<Vec<Time>> {
     let wanted_until = session.now().plus(seconds.into());
-    let mut updates = updates_under(session, tenant, lease);
-    if updates.is_empty() || session.context.resources.has_peers.load(Relaxed) {
+    let mut commit = updates_under(session, tenant, lease);
+    if commit.rows() == 0 || session.context.resources.has_peers.load(Relaxed) || !is_known_whole(session, lease) {
         catch_up_on(session, lease).await?;
-        updates = updates_under(session, tenant, lease);
+        commit = updates_under(session, tenant, lease);
     }
     let mut retries = Retries::default();
-    // Acks keep changing the lease's cursors, so a round in which all apply might never come.
+    // Acks keep changing what the lease holds, so a round in which all applies might never come.
     let mut extended = IdMap::<CursorKey, Time>::default();
     loop {
-        let mut deadlines = Vec::with_capacity(updates.len());
-        for update in &mut updates {
-            let Hold::Leased { until, .. } = &mut update.cursor.hold else { unreachable!("it is under the lease") };
-            *until = wanted_until.max(*until);
-            deadlines.push(Deadline { key: update.key, until: *until });
-        }
-        let outcomes = session.committer.update_cursors(updates).await?;
-        for (deadline, outcome) in deadlines.into_iter().zip(&outcomes) {
-            if outcome.is_applied() {
+        let deadlines = move_deadlines(&mut commit, wanted_until);
+        let outcomes = session.committer.commit(commit).await?;
+        let cursors = outcomes.cursor_updates.iter().map(Outcome::is_applied);
+        let are_applied = cursors.chain(outcomes.range_updates.iter().map(Outcome::is_applied));
+        let mut unfinished = IdSet::default();
+        for (deadline, is_applied) in deadlines.into_iter().zip(are_applied) {
+            if is_applied {
                 extended.insert(deadline.key, deadline.until);
+            } else {
+                unfinished.insert(deadline.key);
             }
         }
-        if outcomes.iter().all(Outcome::is_applied) {
+        if unfinished.is_empty() {
             return Ok(extended.into_values().collect());
         }
         retries.next().await?;
-        updates = updates_under(session, tenant, lease);
-        updates.retain(|update| !extended.contains_key(&update.key));
+        commit = updates_under(session, tenant, lease);
+        commit.cursor_updates.retain(|update| !extended.contains_key(&update.key));
+        commit.range_updates.retain(|update| {
+            let is_extended = update.transitions.iter().all(|transition| transition.from.until >= wanted_until);
+            !(is_extended && extended.contains_key(&update.key.cursor))
+        });
     }
+}
+
+/// A group that is still being read may know only a part of a lease.
+fn is_known_whole(session: &Session, lease: Lease) -> bool {
+    session.catalog.group(lease.group).is_some_and(|group| group.is_scanned())
+}
+
+/// Returns a deadline for each cursor update, and then one for each range update.
+fn move_deadlines(commit: &mut Commit, wanted_until: Time) -> Vec<Deadline> {
+    let mut deadlines = Vec::with_capacity(commit.rows());
+    for update in &mut commit.cursor_updates {
+        let Hold::Leased { until, .. } = &mut update.cursor.hold else { unreachable!("it is under the lease") };
+        *until = wanted_until.max(*until);
+        deadlines.push(Deadline { key: update.key, until: *until });
+    }
+    for update in &mut commit.range_updates {
+        let mut until = wanted_until;
+        for state in update.transitions.iter_mut().filter_map(|transition| transition.to.as_mut()) {
+            until = wanted_until.max(state.until);
+            state.until = until;
+        }
+        deadlines.push(Deadline { key: update.key.cursor, until });
+    }
+    deadlines
 }

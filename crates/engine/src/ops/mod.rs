@@ -3,6 +3,7 @@
 
 pub(crate) mod ack;
 pub(crate) mod admin;
+pub(crate) mod cancel;
 mod claim;
 mod delivery;
 mod drafts;
@@ -10,12 +11,15 @@ pub(crate) mod extend;
 mod leases;
 mod overdue;
 pub(crate) mod pop;
+pub(crate) mod purge;
 pub(crate) mod push;
+mod ranges;
 mod register;
 pub(crate) mod replay;
 pub(crate) mod retention;
 pub(crate) mod staged;
 mod subscribe;
+pub(crate) mod timers;
 pub(crate) mod transaction;
 
 pub use delivery::{Delivered, Delivery, Run};

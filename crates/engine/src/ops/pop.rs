@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use freshq_protocol::limits;
 use futures_util::future::{OptionFuture, select_all};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::claim::{Claim, Claimed, PAUSE_WHILE_LOCKED, Slot};
+use super::claim::{Claimed, OrderedClaim, PAUSE_WHILE_LOCKED, Pick, Slot, UnorderedClaim, run_to_its_end};
 use super::delivery::Delivery;
 use super::subscribe::{Source, Subscriber};
 use crate::error::{Error, Result};
-use crate::group::Group;
-use crate::group::ordered::{PopLimits, Terms};
+use crate::group::unordered::Aim;
+use crate::group::{Group, PopLimits, Terms};
 use crate::model::Subscription;
 use crate::retry::GIVE_UP_AFTER;
 use crate::session::Session;
@@ -33,10 +34,19 @@ pub struct Pop<'a> {
     /// It counts only at the group's first pop.
     pub subscription: Subscription,
     pub wanted: PopLimits,
+    /// A lower limit on the messages, if they come from unordered queues. Those could all run at once, so a consumer
+    /// takes only as many as it can start.
+    pub most_unordered: Option<usize>,
     pub terms: Terms,
     pub wait: Duration,
     /// A consumer that sends no heartbeats is counted as a worker by its pops.
     pub counts_as_worker: bool,
+}
+
+impl Pop<'_> {
+    fn unordered_messages(&self) -> usize {
+        self.wanted.messages().min(self.most_unordered.unwrap_or(usize::MAX))
+    }
 }
 
 pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant) -> Result<Option<Delivery>> {
@@ -44,12 +54,13 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
     let mut subscriber = Subscriber::new(pop.tenant, pop.source, pop.group, pop.subscription);
     let selector_notifier = match pop.source {
         Source::Discovery(selector) => Some(session.catalog.selector_notifier(pop.tenant, selector)),
-        Source::Queue(_) | Source::Partition { .. } => None,
+        Source::Queue(_) | Source::Queues(_) | Source::Partition { .. } => None,
     };
     let mut has_checked_journal = false;
     let mut retry_locked_at = None;
     let mut parking_place = None;
     let mut parked = None;
+    let mut reach = pop.unordered_messages();
     loop {
         session.context.check_not_ended()?;
         // This is made before the queues are looked up, so that none can be created unnoticed in between.
@@ -57,13 +68,14 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
         let groups = subscriber.groups(session).await?;
         linger(session, pop, &groups, deadline).await;
 
-        let slots = reserve(session, pop, &groups);
+        let reserved = reserve(session, pop, reach, &groups);
         drop(parked.take());
-        if !slots.is_empty() {
-            let claim = Claim { slots, terms: pop.terms, is_worker: pop.counts_as_worker };
-            match claim.run(session).await? {
+        if !reserved.is_empty() {
+            match reserved.claim(session, pop).await? {
                 Claimed::Delivery(delivery) => return Ok(Some(delivery)),
                 Claimed::Locked => retry_locked_at = Some(Instant::now() + PAUSE_WHILE_LOCKED),
+                // Otherwise a pop for one message would need commits for each of a long run that is not for it.
+                Claimed::PassedOver => reach = (4 * reach).min(limits::BATCH).max(reach),
                 Claimed::Nothing => {}
             }
             // The next pop goes on from where this one has got to.
@@ -118,21 +130,52 @@ fn may_have_missed_something(session: &Session, is_last_look: bool) -> bool {
     needs_the_latest || !session.follower.is_fresher_than(EMPTY_IS_TRUE_FOR)
 }
 
-fn reserve(session: &Session, pop: &Pop<'_>, groups: &[Arc<Group>]) -> Vec<Slot> {
+/// One of the two is empty, since a claim is either on ordered queues or on unordered ones.
+#[derive(Default)]
+struct Reserved {
+    slots: Vec<Slot>,
+    picks: Vec<Pick>,
+}
+
+impl Reserved {
+    fn is_empty(&self) -> bool {
+        self.slots.is_empty() && self.picks.is_empty()
+    }
+
+    async fn claim(self, session: &Arc<Session>, pop: &Pop<'_>) -> Result<Claimed> {
+        if self.picks.is_empty() {
+            let claim = OrderedClaim { slots: self.slots, terms: pop.terms, is_worker: pop.counts_as_worker };
+            return run_to_its_end(session, |session, _| claim.run(session)).await;
+        }
+        let claim =
+            UnorderedClaim::new(self.picks, pop.terms, Aim::Deliver(pop.unordered_messages()), pop.counts_as_worker);
+        run_to_its_end(session, |session, abandoned| claim.run(session, abandoned)).await
+    }
+}
+
+/// Of unordered queues it reserves `reach` messages, which may be more than it will deliver.
+fn reserve(session: &Session, pop: &Pop<'_>, reach: usize, groups: &[Arc<Group>]) -> Reserved {
     let now = session.now();
+    let only = pop.source.partition();
     let mut wanted = pop.wanted;
-    let mut slots = Vec::new();
+    let mut within_reach = PopLimits::new(reach, pop.wanted.partitions());
+    let mut reserved = Reserved::default();
     for group in groups {
         session.scans.hurry(group);
-        let reservations = group.change(now, |state| {
+        group.change(now, |state| {
             if pop.counts_as_worker {
                 state.count_pop();
             }
-            state.reserve(pop.source.partition(), &mut wanted, now)
+            if group.is_ordered() && reserved.picks.is_empty() {
+                let reservations = state.reserve(only, &mut wanted, now);
+                reserved.slots.extend(reservations.into_iter().map(|reservation| Slot::new(group, reservation, now)));
+            } else if !group.is_ordered() && reserved.slots.is_empty() {
+                let selections = state.select(only, &mut within_reach, now);
+                reserved.picks.extend(selections.into_iter().map(|selection| Pick::new(group, selection)));
+            }
         });
-        slots.extend(reservations.into_iter().map(|reservation| Slot::new(group, reservation, now)));
     }
-    slots
+    reserved
 }
 
 /// With `minPopWaitTime`, waits a little for a batch that has begun to fill.
@@ -145,7 +188,7 @@ async fn linger(session: &Session, pop: &Pop<'_>, groups: &[Arc<Group>], deadlin
     let until = deadline.min(Instant::now() + patience);
     let look_every = (patience / 20).clamp(Duration::from_millis(5), Duration::from_millis(100));
     let is_filling = || (1..pop.wanted.messages() as u64).contains(&group.read(|state| state.waiting()));
-    let may_wait = || !session.context.resources.stopping.is_cancelled() && !group.is_closed();
+    let may_wait = || !session.context.resources.stopping.is_cancelled() && !group.is_closed() && !group.is_paused();
     while Instant::now() < until && is_filling() && may_wait() {
         sleep(look_every).await;
     }

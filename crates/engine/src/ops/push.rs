@@ -1,4 +1,4 @@
-use super::drafts::{commit_drafts, draft};
+use super::drafts::{appends_of, draft, place};
 use crate::append::{Duplicates, Message, Part, Placed, sort_by_partition};
 use crate::error::Result;
 use crate::model::Commit;
@@ -34,7 +34,8 @@ async fn try_push(
     retries: &Retries,
 ) -> Result<()> {
     let drafts = draft(session, pending, Duplicates::Drop, retries).await?;
-    let is_stored = commit_drafts(session, pending, &drafts, Commit::default(), placed).await?;
+    let outcomes = session.committer.commit(Commit { appends: appends_of(&drafts), ..Commit::default() }).await?;
+    let is_stored = place(pending, &drafts, &outcomes.appends, placed);
     for (part, is_stored) in std::mem::take(pending).into_iter().zip(is_stored) {
         if !is_stored {
             pending.push(part);

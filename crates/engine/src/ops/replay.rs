@@ -95,7 +95,8 @@ async fn append_and_remove(session: &Session, letters: &[DeadLetter], retries: &
     }
     let parts = sort_by_partition(&messages)?;
     let removal = Commit { replayed: letters.iter().map(|letter| letter.id).collect(), ..Commit::whole() };
-    WholeDraft::new(session, &parts, Duplicates::Keep, retries).await?.commit(session, removal).await
+    let draft = WholeDraft::new(session, &parts, Duplicates::Keep, retries).await?;
+    Ok(draft.commit(session, removal).await?.placed)
 }
 
 #[cfg(test)]

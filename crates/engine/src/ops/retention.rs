@@ -126,7 +126,7 @@ enum Step {
 }
 
 impl Sweep {
-    async fn step(&mut self, session: &Session) -> Result<Step> {
+    async fn step(&mut self, session: &Arc<Session>) -> Result<Step> {
         // The options are read for each step, so that turning retention off stops a sweep that is under way.
         if !session.follower.is_fresher_than(OPTIONS_ARE_TRUE_FOR) {
             session.sync().await?;

@@ -1,4 +1,5 @@
-//! Messages that an application wrote straight to the storage wait there until a broker, any broker, appends them.
+//! Messages that an application wrote straight to the storage wait there until a broker, any broker, appends them
+//! or sets their timers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,10 +8,11 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::drafts::WholeDraft;
+use super::timers::{Delayed, DelayedDraft};
 use crate::append::{Duplicates, Message, sort_by_partition};
 use crate::error::{Error, Result};
 use crate::follow::NewlyStaged;
-use crate::model::{Commit, Frame, StagedId};
+use crate::model::{Commit, Frame, StagedId, TimerChange};
 use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::{StagedMessage, StorageError};
@@ -116,9 +118,22 @@ impl Pass {
 }
 
 async fn append_and_remove(session: &Session, staged: &[&StagedMessage], retries: &Retries) -> Result<()> {
-    let messages: Vec<Message<'_>> = staged.iter().map(|staged| message_of(staged)).collect();
+    let now = session.now();
+    let mut messages = Vec::with_capacity(staged.len());
+    let mut delayed = Vec::new();
+    for one in staged {
+        match one.deliver_at.filter(|time| *time > now) {
+            Some(deliver_at) => delayed.push(Delayed { message: message_of(one), deliver_at }),
+            None => messages.push(message_of(one)),
+        }
+    }
+    let timers = DelayedDraft::new(session, &delayed, retries).await?.timers;
     let parts = sort_by_partition(&messages)?;
-    let removal = Commit { unstaged: staged.iter().map(|staged| staged.id).collect(), ..Commit::whole() };
+    let removal = Commit {
+        unstaged: staged.iter().map(|staged| staged.id).collect(),
+        timer_changes: timers.into_iter().map(TimerChange::Set).collect(),
+        ..Commit::whole()
+    };
     WholeDraft::new(session, &parts, Duplicates::Drop, retries).await?.commit(session, removal).await.map(drop)
 }
 

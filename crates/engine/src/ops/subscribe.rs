@@ -26,6 +26,8 @@ pub enum Source<'a> {
         queue: &'a str,
         partition: &'a str,
     },
+    /// No two are the same.
+    Queues(&'a [&'a str]),
     /// All queues that match.
     Discovery(Selector<'a>),
 }
@@ -34,7 +36,7 @@ impl<'a> Source<'a> {
     pub(super) fn partition(self) -> Option<&'a str> {
         match self {
             Self::Partition { partition, .. } => Some(partition),
-            Self::Queue(_) | Self::Discovery(_) => None,
+            Self::Queue(_) | Self::Queues(_) | Self::Discovery(_) => None,
         }
     }
 }
@@ -56,10 +58,26 @@ impl<'a> Subscriber<'a> {
 
     /// The pop's group on each of its queues, in the order in which they are served.
     pub(super) async fn groups(&mut self, session: &Session) -> Result<Vec<Arc<Group>>> {
-        match self.source {
-            Source::Queue(queue) | Source::Partition { queue, .. } => Ok(vec![self.group_on(session, queue).await?]),
-            Source::Discovery(selector) => Box::pin(self.discover(session, selector)).await,
+        let groups = match self.source {
+            Source::Queue(queue) | Source::Partition { queue, .. } => vec![self.group_on(session, queue).await?],
+            Source::Queues(queues) => Box::pin(self.groups_on(session, queues)).await?,
+            Source::Discovery(selector) => Box::pin(self.discover(session, selector)).await?,
+        };
+        // If a queue is deleted while the pop waits, what is pushed to its successor is new to this pop.
+        if self.subscription == Subscription::New {
+            self.subscription = Subscription::NewSince(session.now());
         }
+        Ok(groups)
+    }
+
+    async fn groups_on(&self, session: &Session, queues: &[&str]) -> Result<Vec<Arc<Group>>> {
+        let mut groups = Vec::with_capacity(queues.len());
+        for queue in queues {
+            groups.push(self.group_on(session, queue).await?);
+        }
+        timeout(WAIT_FOR_NEW_BACKLOGS, session.scanned(&groups)).await.unwrap_or(Ok(()))?;
+        sort_by_priority(&mut groups, |group| group.queue().options.priority);
+        Ok(groups)
     }
 
     async fn group_on(&self, session: &Session, queue: &str) -> Result<Arc<Group>> {
@@ -74,11 +92,9 @@ impl<'a> Subscriber<'a> {
         }
     }
 
-    /// Higher priorities go first, and equal ones in a new order each time, so that none starves.
     async fn discover(&mut self, session: &Session, selector: Selector<'_>) -> Result<Vec<Arc<Group>>> {
         let mut queues = session.catalog.select(self.tenant, selector);
-        fastrand::shuffle(&mut queues);
-        queues.sort_by_key(|queue| Reverse(queue.options.priority));
+        sort_by_priority(&mut queues, |queue| queue.options.priority);
 
         let group_on = |queue: QueueId| subscribed_group(session, queue, self.group);
         let mut unsubscribed: Vec<_> =
@@ -98,4 +114,10 @@ impl<'a> Subscriber<'a> {
         }
         Ok(queues.iter().filter_map(|queue| subscribed_group(session, queue.id, self.group)).collect())
     }
+}
+
+/// Higher priorities go first, and equal ones in a new order each time, so that none starves.
+fn sort_by_priority<T>(items: &mut [T], priority: impl Fn(&T) -> i32) {
+    fastrand::shuffle(items);
+    items.sort_by_cached_key(|item| Reverse(priority(item)));
 }

@@ -1,15 +1,18 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use freshq_protocol::{Promise, Time};
 use uuid::Uuid;
 
 use super::types::{
-    BacklogPage, Changes, Expiry, IdRun, LockedRows, OldestMessage, OpenHead, Priority, ReadRequest, SeekTarget,
-    Snapshot, SpanRead, StagedMessage, StorageResult, SweepPlace, WantedHead,
+    BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
+    OpenHead, PageLimits, Priority, RangePage, ReadRequest, SeekTarget, Snapshot, SpanRead, StagedMessage,
+    StorageResult, SweepPlace, WantedHead,
 };
 use crate::model::{
-    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, Moment,
-    NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, Selector, Span, StagedId, Subscription,
-    WriterId, Written,
+    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
+    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
+    Selector, Span, StagedId, StoredRange, Subscription, Timer, WriterId, Written,
 };
 
 /// The only authority on queues, messages and cursors. Any number of engines share one.
@@ -25,8 +28,8 @@ pub trait Storage: Send + Sync + 'static {
     /// Finds or creates partitions. Gives none for a queue that is gone or is being deleted.
     async fn open_heads(&self, epoch: Epoch, wanted: &[WantedHead]) -> StorageResult<Vec<Option<OpenHead>>>;
 
-    /// No partition may be appended to twice, and no cursor updated twice. A commit that must be whole, and
-    /// cannot be, fails with `Conflict`.
+    /// No partition may be appended to twice, and no cursor or range be named twice. A commit that must be whole,
+    /// and cannot be, fails with `Conflict`.
     async fn commit(&self, epoch: Epoch, writer: WriterId, commit: &Commit) -> StorageResult<Written>;
 
     /// Says, without waiting, which of these rows a commit would have to wait for.
@@ -42,6 +45,14 @@ pub trait Storage: Send + Sync + 'static {
 
     /// For each moment, the first offset created at or after it. None if the partition is gone.
     async fn offsets_at(&self, moments: &[Moment]) -> StorageResult<Vec<Option<Offset>>>;
+
+    /// The newest message with this id in a queue, or only in its partition with this name.
+    async fn find_message(
+        &self,
+        queue: QueueId,
+        partition: Option<&str>,
+        id: IdHash,
+    ) -> StorageResult<Option<FoundMessage>>;
 
     async fn retained_messages(&self, queue: QueueId) -> StorageResult<u64>;
 
@@ -62,6 +73,12 @@ pub trait Storage: Send + Sync + 'static {
     /// Where the group is behind, among the queue's next few partitions by name.
     async fn backlog_page(&self, queue: QueueId, group: GroupId, after: &str) -> StorageResult<BacklogPage>;
 
+    /// Those of these ranges that exist.
+    async fn ranges(&self, keys: &[RangeKey]) -> StorageResult<Vec<StoredRange>>;
+
+    /// The group's next few ranges, by key.
+    async fn range_page(&self, group: GroupId, after: Option<RangeKey>) -> StorageResult<RangePage>;
+
     // Following others.
 
     /// What was committed after `since`, except for the commits of `reader`. Without a snapshot it reports only
@@ -81,8 +98,15 @@ pub trait Storage: Send + Sync + 'static {
     /// Creates those that are missing. One that exists only becomes listed, if that is asked for.
     async fn ensure_queues(&self, queues: &[NewQueue<'_>]) -> StorageResult<()>;
 
-    /// Creates a queue, or replaces its namespace, task and options.
-    async fn configure_queue(&self, queue: &NewQueue<'_>) -> StorageResult<()>;
+    /// Creates a queue, or replaces its namespace, task and options. It fails with `Conflict` if a revision is given
+    /// and the queue has another.
+    ///
+    /// A change of `ordered` fails with `NotNow` if the other way of delivering would lose or repeat a message.
+    async fn configure_queue(&self, queue: &NewQueue<'_>, revision: Option<i32>) -> StorageResult<()>;
+
+    /// Pauses or resumes a queue, or only one of its groups.
+    async fn set_paused(&self, epoch: Epoch, queue: QueueId, group: Option<GroupId>, paused: bool)
+    -> StorageResult<()>;
 
     async fn delete_queue(&self, epoch: Epoch, queue: QueueId) -> StorageResult<()>;
 
@@ -112,13 +136,14 @@ pub trait Storage: Send + Sync + 'static {
 
     async fn set_promise(&self, epoch: Epoch, group: GroupId, promise: Option<Promise>) -> StorageResult<()>;
 
-    /// Deletes groups with their cursors. Returns how many cursors.
+    /// Deletes groups with their cursors and ranges. Returns how many cursors.
     async fn delete_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64>;
 
-    /// Deletes only their cursors, and returns how many. The groups get new ids, so no old lease applies to them.
+    /// Deletes only their cursors and ranges, and returns how many cursors. The groups get new ids, so no old lease
+    /// applies to them.
     async fn reset_groups(&self, epoch: Epoch, groups: &[GroupId]) -> StorageResult<u64>;
 
-    /// Moves a group's cursor on one partition or on all, and ends their leases. Returns how many.
+    /// Moves a group's cursor on one partition or on all, and drops their leases and ranges. Returns how many.
     async fn seek(
         &self,
         epoch: Epoch,
@@ -126,6 +151,28 @@ pub trait Storage: Send + Sync + 'static {
         only: Option<PartitionId>,
         target: SeekTarget,
     ) -> StorageResult<u64>;
+
+    // Timers and schedules. A commit sets and fires them.
+
+    /// When the first timer or schedule of each lane is due.
+    async fn lanes(&self) -> StorageResult<Vec<LaneDue>>;
+
+    /// The timers of a lane that are due, among those from the time in `from` on.
+    async fn due_timers(&self, from: LaneDue, limits: PageLimits) -> StorageResult<DuePage<DueTimer>>;
+
+    /// For each delayed push, whether it would give way to a timer that waits.
+    async fn are_waiting(&self, timers: &[Arc<Timer>]) -> StorageResult<Vec<bool>>;
+
+    /// Deletes some of a queue's staged messages, and of its timers that were set before a time. Returns how many.
+    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64>;
+
+    async fn due_schedules(&self, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>>;
+
+    /// Creates or replaces a schedule. If its cron expression and its zone stay the same, so does its next tick.
+    async fn put_schedule(&self, schedule: &Schedule) -> StorageResult<()>;
+
+    /// Says whether it existed.
+    async fn delete_schedule(&self, tenant: Uuid, name: &str) -> StorageResult<bool>;
 
     // Dead letters and retention.
 
@@ -142,7 +189,8 @@ pub trait Storage: Send + Sync + 'static {
     /// The oldest message of each of these queues that has any.
     async fn oldest_messages(&self, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>>;
 
-    /// One bounded step of retention. Returns where to go on, unless nothing was left to look at.
+    /// One bounded step of retention. Returns where to go on, unless nothing was left to look at. A range goes with
+    /// its last message, unless it has a live lease.
     async fn expire(
         &self,
         epoch: Epoch,

@@ -6,8 +6,8 @@ use freshq_protocol::Time;
 use uuid::Uuid;
 
 use crate::model::{
-    CursorKey, Damage, Epoch, GroupId, IdHash, IdSet, Offset, PartitionId, Position, QueueId, Segment, Span, StagedId,
-    Version,
+    CursorKey, Damage, Epoch, GroupId, IdHash, IdSet, LaneDue, Offset, PartitionId, Position, QueueId, RangeKey,
+    Schedule, ScheduleId, Segment, Span, StagedId, StoredRange, Timer, TimerKey, Version,
 };
 
 pub type StorageResult<T> = Result<T, StorageError>;
@@ -23,6 +23,9 @@ pub enum StorageError {
     /// The database will never take one of the values.
     #[error("the database does not take a value in this request: {0}")]
     Rejected(String),
+    /// The present state does not allow it. The text says why, and what to do.
+    #[error("{0}")]
+    NotNow(String),
     /// Another transaction holds a lock, and waiting for it would hold up others.
     #[error("another transaction holds a lock that this request needs")]
     Locked,
@@ -122,6 +125,55 @@ pub struct BacklogPage {
     pub resume_after: Option<String>,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct RangePage {
+    pub ranges: Vec<StoredRange>,
+    /// None on the last page.
+    pub resume_after: Option<RangeKey>,
+}
+
+/// A message that was looked for by its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FoundMessage {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    pub created_at: Time,
+    pub is_cancelled: bool,
+}
+
+/// The first of a lane's timers or schedules that are due, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DuePage<T> {
+    pub due: Vec<T>,
+    /// The one that comes after them, due or not.
+    pub next: Option<NextDue>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NextDue {
+    pub at: Time,
+    /// What it counts against a page's budget.
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PageLimits {
+    pub count: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DueTimer {
+    pub key: TimerKey,
+    pub timer: Timer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DueSchedule {
+    pub id: ScheduleId,
+    pub schedule: Schedule,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SeekTarget {
     End,
@@ -148,6 +200,10 @@ pub struct Changes {
     /// These were appended to, or lost messages to retention.
     pub partitions: BTreeSet<PartitionId>,
     pub cursors: BTreeSet<CursorKey>,
+    /// These were created, changed or deleted.
+    pub ranges: BTreeSet<RangeKey>,
+    /// Timers or schedules were set for these times.
+    pub dues: BTreeSet<LaneDue>,
     /// What other brokers have told of themselves. The engine only passes it on.
     pub reports: Vec<String>,
     /// The lowest id among the newly staged messages.
@@ -162,6 +218,7 @@ pub struct StagedMessage {
     pub partition: String,
     pub transaction_id: String,
     pub payload: String,
+    pub deliver_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,7 +232,7 @@ pub struct OldestMessage {
 pub struct Expiry {
     /// Messages created before this time.
     pub any_before: Time,
-    /// Messages created before this time that every group has passed.
+    /// Messages created before this time that every group has passed, along with all before them.
     pub consumed_before: Time,
     /// Ids outlive their messages for the rest of this.
     pub dedup_window_seconds: u32,

@@ -15,6 +15,12 @@ pub(crate) const TENANT: Uuid = Uuid::nil();
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
 pub(crate) const LEASED: Terms = Terms::Lease { seconds: Some(LEASE.as_secs() as u32) };
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    Kept,
+    None,
+}
+
 pub(crate) fn any_partition() -> &'static str {
     one_of(&["a", "b", "c"])
 }
@@ -92,6 +98,7 @@ impl<'a> Reader<'a> {
             group: self.group,
             subscription: self.subscription,
             wanted: PopLimits::new(fastrand::usize(1..6), fastrand::usize(1..3)),
+            most_unordered: one_of(&[None, None, Some(2)]),
             terms: self.terms,
             wait: one_of(&[Duration::ZERO, millis(0..1000), millis(0..1000)]),
             counts_as_worker: true,
@@ -118,9 +125,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(crate) async fn configure(world: &World, queue: &str, options: QueueOptions) {
-    let queue = NewQueue { options, ..NewQueue::listed(TENANT, queue) };
+/// Makes it ordered or not by chance, and says which. Most guarantees are the same for both.
+pub(crate) async fn configure(world: &World, queue: &str, options: QueueOptions) -> Order {
+    let order = one_of(&[Order::Kept, Order::None]);
+    let queue = NewQueue { options, ordered: order == Order::Kept, ..NewQueue::listed(TENANT, queue) };
     world.insist(async |engine| engine.configure(&queue).await).await;
+    order
 }
 
 /// Pushes a new message until it is stored for good, and returns its id.

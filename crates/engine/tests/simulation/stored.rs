@@ -3,6 +3,7 @@
 use freshq_engine::Storage;
 use freshq_engine::model::{DeadLetter, DeadLetterFilter, Offset, PartitionId, QueueRecord, Span};
 use freshq_engine::storage::ReadRequest;
+use freshq_protocol::Time;
 
 use crate::client::{Reader, TENANT};
 use crate::world::World;
@@ -11,6 +12,7 @@ use crate::world::World;
 pub(crate) struct Stored {
     pub(crate) partition: PartitionId,
     pub(crate) offset: Offset,
+    pub(crate) created_at: Time,
     pub(crate) id: String,
     pub(crate) payload: String,
     /// The group that it is a replayed dead letter for.
@@ -36,7 +38,14 @@ pub(crate) async fn messages(world: &World, queue: &str) -> Vec<Stored> {
             messages.extend(segment.offsets_in(span).map(|offset| {
                 let frame = segment.frame(offset);
                 let only_group = frame.only_group.map(text);
-                Stored { partition, offset, id: text(frame.transaction_id), payload: text(frame.payload), only_group }
+                Stored {
+                    partition,
+                    offset,
+                    created_at: segment.created_at,
+                    id: text(frame.transaction_id),
+                    payload: text(frame.payload),
+                    only_group,
+                }
             }));
         }
     }
@@ -54,6 +63,9 @@ pub(crate) async fn dead_letters(world: &World, queue: &str) -> Vec<DeadLetter> 
 pub(crate) async fn is_behind(world: &World, reader: Reader<'_>) -> bool {
     let Some(record) = find_queue(world, reader.queue).await else { return true };
     let Some(group) = record.groups.iter().find(|group| group.name == reader.group) else { return true };
+    if !world.storage.range_page(group.id, None).await.unwrap().ranges.is_empty() {
+        return true;
+    }
     let mut after = String::new();
     loop {
         let page = world.storage.backlog_page(record.queue.id, group.id, &after).await.unwrap();

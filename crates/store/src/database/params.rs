@@ -3,15 +3,19 @@
 use std::time::SystemTime;
 
 use freshq_protocol::Time;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_postgres::Row;
-use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
+use tokio_postgres::types::{FromSqlOwned, Json, ToSql, Type};
 use uuid::Uuid;
 
 /// A statement's parameter. It knows its SQL type, which spares the round trip of asking the server.
 pub(crate) trait Param: Sync {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type);
 }
+
+/// Parameters of mixed types.
+pub(crate) type Params<'a> = Vec<Box<dyn Param + Send + 'a>>;
 
 pub(crate) trait Typed: ToSql + Sync {
     const TYPE: Type;
@@ -79,4 +83,9 @@ pub(crate) fn time(row: &Row, column: &str) -> Time {
 /// An aggregate over no rows is null, and not an empty array.
 pub(crate) fn array<T: FromSqlOwned>(row: &Row, column: &str) -> Vec<T> {
     row.get::<_, Option<Vec<T>>>(column).unwrap_or_default()
+}
+
+/// The same for an aggregate of rows as JSON.
+pub(crate) fn json_rows<T: DeserializeOwned>(row: &Row, column: &str) -> Vec<T> {
+    row.get::<_, Option<Json<Vec<T>>>>(column).map_or_else(Vec::new, |Json(rows)| rows)
 }

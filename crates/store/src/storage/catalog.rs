@@ -41,9 +41,42 @@ pub(crate) async fn ensure_queues(database: &Database, queues: &[NewQueue<'_>]) 
     database.execute(Class::Messages, "select freshq.ensure_queues($1, $2, $3, $4, $5, $6)", &params).await
 }
 
-pub(crate) async fn configure_queue(database: &Database, queue: &NewQueue<'_>) -> StorageResult<()> {
-    let params: [&dyn Param; _] = [&queue.tenant, &queue.name, &queue.namespace, &queue.task, &json!(queue.options)];
-    database.execute(Class::Messages, "select freshq.configure_queue($1, $2, $3, $4, $5)", &params).await
+pub(crate) async fn configure_queue(
+    database: &Database,
+    queue: &NewQueue<'_>,
+    revision: Option<i32>,
+) -> StorageResult<()> {
+    let sql = "select freshq.configure($1, $2, $3, $4, $5, $6, $7, may_take_long => $8)";
+    let options = json!(queue.options);
+    for class in [Class::Messages, Class::Admin] {
+        let may_take_long = matches!(class, Class::Admin);
+        let params: [&dyn Param; _] = [
+            &queue.tenant,
+            &queue.name,
+            &queue.namespace,
+            &queue.task,
+            &options,
+            &queue.ordered,
+            &revision,
+            &may_take_long,
+        ];
+        let is_done: bool = database.value(class, sql, &params).await?;
+        if is_done {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn set_paused(
+    database: &Database,
+    epoch: Epoch,
+    queue: QueueId,
+    group: Option<GroupId>,
+    paused: bool,
+) -> StorageResult<()> {
+    let params: [&dyn Param; _] = [&queue.0, &group.map(|id| id.0), &paused, &sql_time(epoch.0)];
+    database.execute(Class::Messages, "select freshq.set_paused($1, $2, $3) from freshq.check_epoch($4)", &params).await
 }
 
 pub(crate) async fn delete_queue(database: &Database, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
@@ -124,7 +157,7 @@ pub(crate) async fn seek(
         SeekTarget::End => None,
     };
     let params: [&dyn Param; _] = [&group.0, &only.map(|partition| partition.0), &time, &sql_time(epoch.0)];
-    let sql = "select freshq.seek($1, $2, $3) from freshq.check_epoch($4)";
+    let sql = "select freshq.seek_group($1, $2, $3) from freshq.check_epoch($4)";
     Ok(database.value::<i64>(Class::Admin, sql, &params).await? as u64)
 }
 

@@ -1,25 +1,19 @@
-//! Writing messages and cursors.
+//! Writing messages and cursors, and sending a commit with all its parts.
 
 use std::time::SystemTime;
 
 use freshq_engine::in_proportion_to;
 use freshq_engine::model::{
     Append, Appended, Atomicity, Commit, Condition, CursorKey, CursorUpdate, Epoch, GroupId, NewDeadLetter, Offset,
-    PartitionId, Version, WriterId, Written,
+    PartitionId, Take, Version, WriterId, Written,
 };
 use freshq_engine::storage::{LockedRows, OpenHead, StorageError, StorageResult, WantedHead};
 use tokio_postgres::Row;
 
 use super::cursor_row::{HoldColumns, trouble_column};
-use crate::database::{Class, Database, Param, array, column, index_of, sql_time};
+use super::{ranges, timers};
+use crate::database::{Call, Class, Database, Params, array, column, index_of, sql_time};
 use crate::segment_format::{encode, id_bytes};
-
-const WRITE_PARTS: &str =
-    "select * from freshq.write_parts($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18)";
-const WRITE_WHOLE: &str = "select * from freshq.write_whole($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,\
-    $17,$18,$19,$20,$21,$22,$23,$24,$25,$26,$27,$28)";
-
-type Params = Vec<Box<dyn Param + Send>>;
 
 pub(crate) async fn open_heads(
     database: &Database,
@@ -49,28 +43,121 @@ pub(crate) async fn commit(
     writer: WriterId,
     commit: &Commit,
 ) -> StorageResult<Written> {
-    let appends = InLockOrder::new(&commit.appends, |append| append.partition.id);
-    let updates = InLockOrder::new(&commit.cursor_updates, |update| update.key);
+    let parts = Parts::of(commit);
+    let function = Function::needed_by(commit);
     let bytes = commit.bytes();
-    let params = in_proportion_to(bytes, || {
-        let mut params: Params = vec![Box::new(sql_time(epoch.0)), Box::new(writer.0)];
-        params.extend(append_columns(&appends.items));
-        params.extend(cursor_columns(&updates.items));
-        if commit.atomicity == Atomicity::Whole {
-            params.extend(dead_letter_columns(&commit.dead_letters));
-            params.push(Box::new(column(&commit.replayed, |id| id.0)));
-            params.push(Box::new(column(&commit.unstaged, |id| id.0)));
+    let mut call = Call::default();
+    call.value(sql_time(epoch.0));
+    call.value(writer.0);
+    in_proportion_to(bytes, || parts.add_to(&mut call, function));
+    let sql = function.statement(call.arguments());
+    let rows = database.query_carrying(bytes, Class::Messages, &sql, &call.params()).await?;
+    Ok(parts.read_written(rows.first().ok_or(StorageError::Conflict)?, function))
+}
+
+/// The SQL function that a commit is sent to. Each argument costs time, so the ordered log has two with fewer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Function {
+    Parts,
+    Whole,
+    JobParts,
+    JobWhole,
+}
+
+impl Function {
+    fn needed_by(commit: &Commit) -> Self {
+        let is_for_the_log = commit.range_updates.is_empty()
+            && commit.takes.is_empty()
+            && commit.cancellations.is_empty()
+            && commit.timer_changes.is_empty()
+            && commit.fired.is_empty()
+            && commit.ticks.is_empty();
+        match commit.atomicity {
+            Atomicity::EachPart if is_for_the_log => Self::Parts,
+            Atomicity::Whole if is_for_the_log => Self::Whole,
+            Atomicity::EachPart => Self::JobParts,
+            Atomicity::Whole => Self::JobWhole,
         }
-        params
-    });
-    let sql = match commit.atomicity {
-        Atomicity::EachPart => WRITE_PARTS,
-        Atomicity::Whole => WRITE_WHOLE,
-    };
-    let params: Vec<&dyn Param> = params.iter().map(|param| &**param as &dyn Param).collect();
-    let rows = database.query_carrying(bytes, Class::Messages, sql, &params).await?;
-    let row = rows.first().ok_or(StorageError::Conflict)?;
-    Ok(Written { appends: read_appended(row, &appends), cursor_updates: read_updated(row, &updates) })
+    }
+
+    fn statement(self, arguments: &str) -> String {
+        match self {
+            Self::Parts => format!("select * from freshq.write_parts({arguments})"),
+            Self::Whole => format!("select * from freshq.write_whole({arguments})"),
+            Self::JobParts => {
+                format!("select (written).*, updated_ranges, taken from freshq.write_job_parts({arguments})")
+            }
+            Self::JobWhole => {
+                format!("select (written).*, updated_ranges, earlier_timers from freshq.write_job_whole({arguments})")
+            }
+        }
+    }
+}
+
+/// A commit, with those of its parts sorted whose rows a statement waits for.
+struct Parts<'a> {
+    commit: &'a Commit,
+    appends: InLockOrder<'a, Append>,
+    cursor_updates: InLockOrder<'a, CursorUpdate>,
+    takes: InLockOrder<'a, Take>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(commit: &'a Commit) -> Self {
+        Self {
+            commit,
+            appends: InLockOrder::new(&commit.appends, |append| append.partition.id),
+            cursor_updates: InLockOrder::new(&commit.cursor_updates, |update| update.key),
+            takes: InLockOrder::new(&commit.takes, |take| take.key),
+        }
+    }
+
+    fn add_to(&self, call: &mut Call<'a>, function: Function) {
+        let commit = self.commit;
+        let add_log_part = match function {
+            Function::Parts | Function::Whole => Call::values,
+            Function::JobParts | Function::JobWhole => Call::composite,
+        };
+        add_log_part(call, append_columns(&self.appends.items));
+        add_log_part(call, cursor_columns(&self.cursor_updates.items));
+        if commit.atomicity == Atomicity::Whole {
+            add_log_part(call, dead_letter_columns(&commit.dead_letters));
+            call.value(column(&commit.replayed, |id| id.0));
+            call.value(column(&commit.unstaged, |id| id.0));
+        }
+        match function {
+            Function::Parts | Function::Whole => {}
+            Function::JobParts => {
+                call.composite(ranges::update_columns(&commit.range_updates));
+                call.composite(ranges::take_columns(&self.takes.items));
+            }
+            Function::JobWhole => {
+                call.composite(ranges::update_columns(&commit.range_updates));
+                call.composite(ranges::cancellation_columns(&commit.cancellations));
+                call.composite(timers::change_columns(&commit.timer_changes));
+                call.composite(timers::key_columns(&commit.fired));
+                call.composite(timers::tick_columns(&commit.ticks));
+                call.values(timers::due_columns(&commit.dues()));
+            }
+        }
+    }
+
+    fn read_written(&self, row: &Row, function: Function) -> Written {
+        let mut written = Written {
+            appends: read_appended(row, &self.appends),
+            cursor_updates: read_updated(row, &self.cursor_updates),
+            ..Written::default()
+        };
+        match function {
+            Function::Parts | Function::Whole => return written,
+            Function::JobParts => {
+                written.takes = self.takes.in_commit_order(ranges::read_taken(row, &self.takes.items))
+            }
+            Function::JobWhole => written.timer_changes = timers::read_earlier(row, self.commit.timer_changes.len()),
+        }
+        written.range_updates = ranges::read_updated(row, self.commit.range_updates.len());
+        written
+    }
 }
 
 pub(crate) async fn find_locked(
@@ -106,9 +193,16 @@ impl<'a, T> InLockOrder<'a, T> {
         indexes.sort_unstable_by_key(|index| key(&items[*index]));
         Self { items: column(&indexes, |index| &items[*index]), indexes }
     }
+
+    /// `results` has one for each item.
+    fn in_commit_order<R>(&self, results: Vec<R>) -> Vec<R> {
+        let mut indexed = Vec::from_iter(self.indexes.iter().zip(results));
+        indexed.sort_unstable_by_key(|(index, _)| **index);
+        indexed.into_iter().map(|(_, result)| result).collect()
+    }
 }
 
-fn append_columns(appends: &[&Append]) -> Params {
+fn append_columns(appends: &[&Append]) -> Params<'static> {
     vec![
         Box::new(column(appends, |append| append.partition.id.0)),
         Box::new(column(appends, |append| append.head_version.0)),
@@ -119,7 +213,7 @@ fn append_columns(appends: &[&Append]) -> Params {
     ]
 }
 
-fn cursor_columns(updates: &[&CursorUpdate]) -> Params {
+fn cursor_columns(updates: &[&CursorUpdate]) -> Params<'static> {
     let hold_is_live = |condition| match condition {
         Condition::None => None,
         Condition::HoldIsLive => Some(true),
@@ -140,7 +234,7 @@ fn cursor_columns(updates: &[&CursorUpdate]) -> Params {
     ]
 }
 
-fn dead_letter_columns(letters: &[NewDeadLetter]) -> Params {
+fn dead_letter_columns(letters: &[NewDeadLetter]) -> Params<'static> {
     vec![
         Box::new(column(letters, |letter| letter.key.group.0)),
         Box::new(column(letters, |letter| letter.key.partition.0)),

@@ -40,7 +40,7 @@ impl From<HoldColumns> for Hold {
     }
 }
 
-/// [`Redeliveries`] as the JSON in the column `trouble`.
+/// The JSON in the column `trouble`: [`Redeliveries`] or, in an unordered queue, only `cancelled`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct TroubleColumn {
@@ -52,6 +52,9 @@ struct TroubleColumn {
     skipped: Vec<Offset>,
     #[serde(skip_serializing_if = "Option::is_none")]
     refused_unnamed_ack: Option<LeaseId>,
+    /// Only the functions in SQL write it.
+    #[serde(skip_serializing)]
+    cancelled: u32,
 }
 
 pub(super) fn trouble_column(cursor: &Cursor) -> Option<Value> {
@@ -64,6 +67,7 @@ pub(super) fn trouble_column(cursor: &Cursor) -> Option<Value> {
         expired: pairs(&redeliveries.expired),
         skipped: redeliveries.skipped.clone(),
         refused_unnamed_ack: redeliveries.refused_unnamed_ack,
+        cancelled: 0,
     }))
 }
 
@@ -85,11 +89,13 @@ impl From<TroubleColumn> for Redeliveries {
 pub(super) fn read_cursor(row: &Row) -> Cursor {
     let hold = HoldColumns { lease: row.get("lease"), lease_end: row.get("lease_end"), until: time(row, "until") };
     let trouble: Option<Json<TroubleColumn>> = row.get("trouble");
+    let cancelled = trouble.as_ref().map_or(0, |Json(column)| column.cancelled);
     Cursor {
         version: Version(row.get("version")),
         position: Offset(row.get("position")),
         hold: hold.into(),
         consumed: row.get::<_, i64>("consumed") as u64,
-        redeliveries: trouble.map(|Json(column)| Box::new(column.into())),
+        cancelled,
+        redeliveries: trouble.filter(|_| cancelled == 0).map(|Json(column)| Box::new(column.into())),
     }
 }

@@ -1,7 +1,12 @@
 //! How a broker learns what others have committed.
 
-use freshq_engine::model::{CursorKey, Epoch, GroupId, PartitionId, QueueId, StagedId, WriterId};
+use std::time::SystemTime;
+
+use freshq_engine::model::{
+    CursorKey, Epoch, GroupId, Lane, LaneDue, PartitionId, QueueId, RangeId, RangeKey, StagedId, WriterId,
+};
 use freshq_engine::storage::{Changes, Snapshot, StagedMessage, StorageResult};
+use freshq_protocol::Time;
 use tokio_postgres::Row;
 
 use crate::database::{Class, Database, array, time};
@@ -9,7 +14,8 @@ use crate::database::{Class, Database, array, time};
 pub(crate) async fn changes(database: &Database, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
     let since = since.map(|snapshot| snapshot.0.as_str());
     let mut changes = Changes::default();
-    for row in database.query(Class::Messages, "select * from freshq.changes($1, $2)", &[&reader.0, &since]).await? {
+    let sql = "select snapshot, epoch, moment, first_staged, (entry).* from freshq.changes_since($1, $2)";
+    for row in database.query(Class::Messages, sql, &[&reader.0, &since]).await? {
         // One row has the snapshot and the clock, and each of the others is an entry of the journal.
         let Some(snapshot) = row.get("snapshot") else {
             add_entry(&row, &mut changes);
@@ -35,6 +41,14 @@ fn add_entry(row: &Row, changes: &mut Changes) {
         }
     }
     changes.partitions.extend(array(row, "partitions").into_iter().map(PartitionId));
+    let range_cursors = array(row, "range_groups").into_iter().zip(array(row, "range_partitions"));
+    for ((group, partition), id) in range_cursors.zip(array(row, "range_ids")) {
+        let cursor = CursorKey { group: GroupId(group), partition: PartitionId(partition) };
+        changes.ranges.insert(RangeKey { cursor, id: RangeId(id) });
+    }
+    for (lane, at) in array(row, "lanes").into_iter().zip(array::<SystemTime>(row, "due_times")) {
+        changes.dues.insert(LaneDue { lane: Lane(lane), at: at.into() });
+    }
     changes.reports.extend(row.get::<_, Option<String>>("report"));
 }
 
@@ -48,6 +62,7 @@ pub(crate) async fn staged(database: &Database, first: StagedId, seen: &Snapshot
         partition: row.get("partition"),
         transaction_id: row.get("transaction_id"),
         payload: row.get("payload"),
+        deliver_at: row.get::<_, Option<SystemTime>>("deliver_at").map(Time::from),
     };
     Ok(rows.iter().map(read).collect())
 }

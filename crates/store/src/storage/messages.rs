@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use freshq_engine::in_proportion_to;
-use freshq_engine::model::{Damage, Epoch, Frames, IdHash, LARGEST_SEGMENT, Moment, Offset, QueueId, Segment, Span};
-use freshq_engine::storage::{IdRun, Priority, ReadEnd, ReadRequest, SpanRead, StorageResult};
+use freshq_engine::model::{
+    Damage, Epoch, Frames, IdHash, LARGEST_SEGMENT, Moment, Offset, PartitionId, QueueId, Segment, Span,
+};
+use freshq_engine::storage::{FoundMessage, IdRun, Priority, ReadEnd, ReadRequest, SpanRead, StorageResult};
 use freshq_protocol::Time;
 use tokio_postgres::Row;
 
@@ -143,6 +145,23 @@ pub(crate) async fn offsets_at(database: &Database, moments: &[Moment]) -> Stora
         offsets[index_of(row.get("ordinal"))] = Some(Offset(row.get("first")));
     }
     Ok(offsets)
+}
+
+pub(crate) async fn find(
+    database: &Database,
+    queue: QueueId,
+    partition: Option<&str>,
+    id: IdHash,
+) -> StorageResult<Option<FoundMessage>> {
+    let sql = include_str!("../../sql/message_in_queue.sql");
+    let rows = database.query(Class::Listings, sql, &[&queue.0, &partition, &&id.0[..]]).await?;
+    let read = |row: &Row| FoundMessage {
+        partition: PartitionId(row.get("partition")),
+        offset: Offset(row.get("offset")),
+        created_at: time(row, "created_at"),
+        is_cancelled: row.get("is_cancelled"),
+    };
+    Ok(rows.first().map(read))
 }
 
 pub(crate) async fn retained(database: &Database, queue: QueueId) -> StorageResult<u64> {

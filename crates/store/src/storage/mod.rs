@@ -7,4 +7,7 @@ pub(crate) mod dead_letters;
 pub(crate) mod journal;
 pub(crate) mod messages;
 pub(crate) mod positions;
+mod range_format;
+pub(crate) mod ranges;
 pub(crate) mod retention;
+pub(crate) mod timers;

@@ -11,6 +11,7 @@ use serde::Serialize;
 pub(crate) use costs::Costs;
 use model::{Limit, Pace};
 pub(crate) use storage::Payloads;
+use storage::partition_bytes;
 
 use crate::output::{amount, bytes, seconds};
 use crate::sample::Shape;
@@ -24,6 +25,9 @@ const CACHED_ID_BYTES: f64 = 14.0;
 const DEDUP_CACHE_BYTES: f64 = 512.0 * 1048576.0;
 /// A partition's tail, and its track in each group, for at most the 200,000 that are cached.
 const CACHED_PARTITION_BYTES: f64 = 350.0;
+const DAY_SECONDS: f64 = 86_400.0;
+/// By default, a partition is removed once it has been empty for this long.
+const EMPTY_PARTITION_SECONDS: f64 = 30.0 * DAY_SECONDS;
 /// Workers are planned to be this busy, so that they can catch up after a burst.
 const WORKER_LOAD: f64 = 0.8;
 
@@ -136,8 +140,10 @@ impl Planner<'_> {
             limits.push(Limit { name: "partitions", rate: partitions / handler, arithmetic });
         }
         if let Some((disk, kept)) = disk.zip(retention) {
+            let pace = Pace::at_rate(self.rate, shape, self.payloads, &self.costs);
+            let partitions = self.bytes_of_partitions(shape, &pace, kept.as_secs_f64() + EMPTY_PARTITION_SECONDS);
             let each =
-                self.payloads.disk_bytes(Pace::at_rate(self.rate, shape, self.payloads, &self.costs).per_segment);
+                self.payloads.disk_bytes(pace.per_segment) + partitions / self.rate / kept.as_secs_f64().max(1.0);
             let arithmetic =
                 format!("{} ÷ {} a message ÷ {}", bytes(disk as f64), bytes(each), seconds(kept.as_secs_f64()));
             limits.push(Limit { name: "disk", rate: disk as f64 / each / kept.as_secs_f64().max(1.0), arithmetic });
@@ -152,9 +158,10 @@ impl Planner<'_> {
         let larger = |from: u64| [3, 10, 30, 100, 300, 1000].into_iter().filter(move |size| *size > from);
         let gain = |shape| format!("which gives {} a second", amount(self.throughput(shape).rate));
         if first.name == "partitions" {
-            format!("use at least {} partitions, or a faster handler", self.workers())
+            format!("use at least {} partitions, an unordered queue, or a faster handler", self.workers())
         } else if first.name == "disk" {
-            "keep messages for less long, or push larger batches, which compress better".to_owned()
+            "keep messages for less long, use fewer partitions, or push larger batches, which compress better"
+                .to_owned()
         } else if let Some(better) = larger(shape.batch).map(|batch| Shape { batch, ..shape }).find(reaches) {
             format!("push {} messages at a time, {}", better.batch, gain(better))
         } else if let Some(better) = larger(shape.producers).map(|producers| Shape { producers, ..shape }).find(reaches)
@@ -174,6 +181,11 @@ impl Planner<'_> {
         }
     }
 
+    /// What the partitions take that are opened within a time. Each segment can open one, until there are all.
+    fn bytes_of_partitions(&self, shape: Shape, pace: &Pace, seconds: f64) -> f64 {
+        (self.rate * seconds / pace.per_segment).min(shape.partitions as f64) * partition_bytes(shape.groups)
+    }
+
     fn workers(&self) -> f64 {
         (self.rate * self.target.handler_time.as_secs_f64() / WORKER_LOAD).ceil().max(1.0)
     }
@@ -182,7 +194,9 @@ impl Planner<'_> {
         let (rate, Target { retention, dedup_window, handler_time, within, disk, brokers, .. }) =
             (self.rate, self.target);
         let stored = self.payloads.stored_bytes(pace.per_segment);
-        let on_disk = self.payloads.disk_bytes(pace.per_segment);
+        let in_segments = self.payloads.disk_bytes(pace.per_segment);
+        let in_partitions = self.bytes_of_partitions(shape, pace, DAY_SECONDS) / rate / DAY_SECONDS;
+        let on_disk = in_segments + in_partitions;
         let wal = pace.wal_bytes(self.payloads);
         let window = dedup_window.as_secs_f64();
         let per_second = amount(rate) + "/s";
@@ -198,21 +212,28 @@ impl Planner<'_> {
         let sizes =
             format!("{} and an id, in segments of {}", bytes(self.payloads.mean_bytes), amount(pace.per_segment));
         add("compressedBytes", "Compressed message", stored, bytes, sizes);
-        let rows = format!("{} + 16 B of hash + {} of rows and indexes", bytes(stored), bytes(on_disk - stored - 16.0));
+        let rows = format!(
+            "{} + 16 B of hash + {} of rows and indexes + {} of new partitions",
+            bytes(stored),
+            bytes(in_segments - stored - 16.0),
+            bytes(in_partitions)
+        );
         add("diskBytesPerMessage", "On disk", on_disk, bytes, rows);
         add(
             "diskBytesPerDay",
             "Disk growth a day",
-            on_disk * rate * 86_400.0,
+            on_disk * rate * DAY_SECONDS,
             bytes,
             format!("{} × {per_second} × 86,400 s", bytes(on_disk)),
         );
         if let Some(kept) = retention.map(|kept| kept.as_secs_f64()) {
-            let steady = rate * (on_disk * kept + 16.0 * (window - kept).max(0.0));
+            let partitions = self.bytes_of_partitions(shape, pace, kept + EMPTY_PARTITION_SECONDS);
+            let steady = rate * (in_segments * kept + 16.0 * (window - kept).max(0.0)) + partitions;
             let sum = format!(
-                "{} × {per_second} × {}, and hashes for the rest of their window",
-                bytes(on_disk),
-                seconds(kept)
+                "{} × {per_second} × {}, hashes for the rest of their window, and {} of partitions",
+                bytes(in_segments),
+                seconds(kept),
+                bytes(partitions)
             );
             add("steadyDiskBytes", "Steady-state disk", steady, bytes, sum);
         } else if let Some(disk) = disk {

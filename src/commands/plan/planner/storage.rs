@@ -8,6 +8,9 @@ use uuid::Uuid;
 /// A segment's row without its hashes and frames, and its entry in an index whose pages are two thirds full.
 const ROW_BYTES: f64 = 66.0;
 const INDEX_BYTES: f64 = 42.0;
+/// With index entries, in pages that leave room for updates. `freshq.disk_bytes` in the schema has the same figures.
+const PARTITION_BYTES: f64 = 570.0;
+const CURSOR_BYTES: f64 = 290.0;
 /// Past this, PostgreSQL moves a row's frames into chunks of about this size in another table.
 const CHUNK_BYTES: f64 = 1996.0;
 /// A chunk's row and its index entry.
@@ -15,6 +18,11 @@ const CHUNK_OVERHEAD: f64 = 66.0;
 const PAGE_BYTES: f64 = 8168.0;
 /// Compression is measured on about this much for each size of segment.
 const MEASURED_BYTES: f64 = 1e6;
+
+/// What a partition itself takes, with a cursor for each group.
+pub(super) fn partition_bytes(groups: u64) -> f64 {
+    PARTITION_BYTES + CURSOR_BYTES * groups as f64
+}
 
 pub(crate) struct Payloads {
     sample: Vec<Box<RawValue>>,

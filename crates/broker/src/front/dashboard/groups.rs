@@ -5,7 +5,8 @@ use freshq_protocol::{GroupStatus, Promise, State};
 use maud::{Markup, html};
 
 use super::chart::{Line, Timeline};
-use super::parts::{api, badge, count, duration, link, link_to, page_of, pager, rate, table, tile};
+use super::controls::pause_form;
+use super::parts::{api, badge, count, duration, link, link_to, page_of, pager, paused_badge, rate, table, tile};
 use super::selection::Selection;
 use crate::auth::Role;
 use crate::error::{Error, Result};
@@ -63,10 +64,11 @@ fn first_steps() -> Markup {
 
 pub(super) fn group_table(standings: &[&Standing]) -> Markup {
     let rows = html! {
-        @for GroupStatus { queue, group, figures, verdict, .. } in standings.iter().map(|standing| &standing.status) {
+        @for standing in standings {
+            @let GroupStatus { queue, group, figures, .. } = &standing.status;
             tr {
                 td { a href=(link_to("queue", queue, "")) { (queue) } }
-                td { a href=(link_to("group", queue, group)) { (group) } " " @if let Some(v) = verdict { (badge(v.state)) } }
+                td { a href=(link_to("group", queue, group)) { (group) } (state_badge(standing)) }
                 td.number { (count(figures.depth)) }
                 td.number { (duration(figures.oldest_seconds)) }
                 td.number { (rate(figures.arrival_rate)) }
@@ -76,6 +78,13 @@ pub(super) fn group_table(standings: &[&Standing]) -> Markup {
         }
     };
     table(&["Queue", "Group", "#Depth", "#Oldest", "#Arrivals", "#Throughput", "#Workers"], rows)
+}
+
+fn state_badge(Standing { backlog, status, .. }: &Standing) -> Markup {
+    match &status.verdict {
+        Some(verdict) if !backlog.is_paused => html! { " " (badge(verdict.state)) },
+        _ => paused_badge(backlog.is_paused),
+    }
 }
 
 fn spans(view: &str, selection: &Selection) -> Markup {
@@ -109,7 +118,7 @@ async fn card(call: &Call, standing: &Standing, selection: &Selection) -> Result
         section class={ "card " (verdict.as_ref().map(|verdict| verdict.state.to_string()).unwrap_or_default()) } {
             div.title {
                 h2 { a href=(link_to("group", queue, group)) { (queue) " / " (group) } }
-                @if let Some(verdict) = verdict { (badge(verdict.state)) }
+                (state_badge(standing))
             }
             @if let Some(verdict) = verdict { p.reason { (verdict.reason) } }
             dl.tiles {
@@ -177,7 +186,11 @@ pub(super) async fn group(call: &Call, selection: &Selection) -> Result<Markup> 
                 (pager("group", selection, has_more))
             }
         }
-        @if call.caller.has(Role::ReadWrite) { (promise_forms(queue, group, standing.status.promise)) (seek_forms(queue, group)) }
+        @if call.caller.has(Role::ReadWrite) {
+            (promise_forms(queue, group, standing.status.promise))
+            (seek_forms(queue, group))
+            (pause_form(&standing.queue, Some(&standing.record)))
+        }
     })
 }
 

@@ -4,13 +4,14 @@ use freshq_protocol::{DeadLetter, DeadLetterQuery, Time};
 use maud::{Markup, html};
 use serde_json::json;
 
+use super::controls::cancel_form;
 use super::parts::{count, excerpt, link_to, pager, table};
 use super::selection::{PAGE, Selection};
 use crate::auth::Role;
 use crate::error::Result;
 use crate::front::http::Call;
 use crate::views;
-use crate::views::messages::MessageQuery;
+use crate::views::messages::{MessageQuery, Status};
 
 pub(super) async fn messages(call: &Call, selection: &Selection) -> Result<Markup> {
     let query = MessageQuery {
@@ -29,7 +30,12 @@ pub(super) async fn messages(call: &Call, selection: &Selection) -> Result<Marku
             tr {
                 td.time { (message.created_at) }
                 td { (message.queue.name) br; small { (message.partition.name) } }
-                td { (json!(message.status).as_str().unwrap_or_default().replace('_', " ")) }
+                td {
+                    (json!(message.status).as_str().unwrap_or_default().replace('_', " "))
+                    @if message.status == Status::Pending && !message.queue.ordered && call.caller.has(Role::ReadWrite) {
+                        (cancel_form(&message.queue.name, &message.partition.name, &message.transaction_id))
+                    }
+                }
                 td.wide { (excerpt(message.payload.get())) small { (message.transaction_id) } }
             }
         }

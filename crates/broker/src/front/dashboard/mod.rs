@@ -3,7 +3,9 @@
 
 mod capacity;
 mod chart;
+mod controls;
 mod groups;
+mod later;
 mod messages;
 mod parts;
 mod queues;

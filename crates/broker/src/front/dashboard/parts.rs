@@ -41,6 +41,10 @@ pub(super) fn badge(state: State) -> Markup {
     html! { span class={ "badge " (state) } { span aria-hidden="true" { (sign) " " } (word) } }
 }
 
+pub(super) fn paused_badge(is_paused: bool) -> Markup {
+    html! { @if is_paused { " " span.badge.paused { span aria-hidden="true" { "‖ " } "paused" } } }
+}
+
 pub(super) fn pager(view: &str, selection: &Selection, has_more: bool) -> Markup {
     let to = |page| link(view, &Selection { page, ..selection.clone() });
     html! {

@@ -2,8 +2,9 @@ use freshq_protocol::QueueSummary;
 use maud::{Markup, html};
 use serde_json::json;
 
+use super::controls::{destroy_forms, options_form, pause_form};
 use super::groups::group_table;
-use super::parts::{api, bytes, count, duration, link_to, page_of, pager, table, tile};
+use super::parts::{bytes, count, duration, link_to, page_of, pager, paused_badge, table, tile};
 use super::selection::Selection;
 use crate::auth::Role;
 use crate::error::Result;
@@ -18,9 +19,9 @@ pub(super) async fn list(call: &Call, selection: &Selection) -> Result<Markup> {
     let (shown, has_more) = page_of(matching, selection);
     let queues = queues::summaries(&call.services, &session, &shown).await?;
     let rows = html! {
-        @for queue in &queues {
+        @for (queue, stored) in queues.iter().zip(&shown) {
             tr {
-                td { a href=(link_to("queue", &queue.name, "")) { (queue.name) } }
+                td { a href=(link_to("queue", &queue.name, "")) { (queue.name) } @if !stored.ordered { " " small { "unordered" } } (paused_badge(stored.paused)) }
                 td.number { (count(queue.partitions)) }
                 td.number { (count(queue.messages.total)) }
                 td.number { (count(queue.messages.pending + queue.messages.processing)) }
@@ -65,13 +66,14 @@ fn retention(queue: &QueueSummary) -> String {
 
 pub(super) async fn queue(call: &Call, Selection { queue: name, .. }: &Selection) -> Result<Markup> {
     let QueueView { session, queue, summary } = queues::one(&call.services, call.tenant(), name).await?;
-    let standings = groups::of_queues(&call.services, &session, &[queue]).await?;
-    let options = json!(summary.options);
+    let standings = groups::of_queues(&call.services, &session, std::slice::from_ref(&queue)).await?;
+    let options = json!(queue.settings());
     Ok(html! {
         div.title {
-            h1 { "Queue " (name) }
+            h1 { "Queue " (name) (paused_badge(queue.paused)) }
             nav.spans {
                 a href=(link_to("messages", name, "")) { "Messages" }
+                a href=(link_to("timers", name, "")) { "Delayed" }
                 a href=(link_to("dead-letters", name, "")) { "Dead letters" }
             }
         }
@@ -98,10 +100,11 @@ pub(super) async fn queue(call: &Call, Selection { queue: name, .. }: &Selection
                 dl.options { @for (name, value) in options.as_object().into_iter().flatten() { div { dt { (name) } dd { (value) } } } }
             }
         }
-        @if call.caller.has(Role::Admin) {
-            form data-api=(api(&["resources", "queues", name])) data-method="DELETE" data-then="#/queues"
-                data-confirm={ "Delete " (name) " with all its messages, groups and dead letters?" } data-done="The queue is deleted." {
-                button.danger { "Delete this queue" }
+        @if call.caller.has(Role::ReadWrite) {
+            section {
+                h2 { "Controls" }
+                (options_form(&queue))
+                div.actions { (pause_form(&queue, None)) @if call.caller.has(Role::Admin) { (destroy_forms(name)) } }
             }
         }
     })

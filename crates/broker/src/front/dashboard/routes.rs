@@ -1,7 +1,7 @@
 use hyper::StatusCode;
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 
-use super::{capacity, groups, messages, queues};
+use super::{capacity, groups, later, messages, queues};
 use crate::error::{Error, Result};
 use crate::front::http::{Call, Reply, Route, content};
 
@@ -51,6 +51,8 @@ async fn view(call: Call) -> Result<Reply> {
         "queue" => queues::queue(&call, selection).await,
         "messages" => messages::messages(&call, selection).await,
         "dead-letters" => messages::dead_letters(&call, selection).await,
+        "timers" => later::timers(&call, selection).await,
+        "schedules" => later::schedules(&call, selection).await,
         "capacity" => capacity::capacity(&call).await,
         _ => Err(Error::NotFound("there is no such page".to_owned())),
     };

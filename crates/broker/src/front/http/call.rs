@@ -74,6 +74,11 @@ impl Call {
     }
 }
 
+/// An array that is refused at its first element too many.
+#[derive(Deserialize)]
+#[serde(transparent, bound = "T: Deserialize<'de>")]
+pub(crate) struct AtMostItems<T>(#[serde(deserialize_with = "limits::items")] pub(crate) Vec<T>);
+
 /// The error names the field at fault. `path` is where `text` stands in the body, and is empty for all of it.
 pub(crate) fn parse_json<'a, T: Deserialize<'a>>(text: &'a str, path: impl Display) -> Result<T> {
     // Keeping track of the field costs time, so only a second reading does.

@@ -76,6 +76,11 @@ impl JsonWriter {
         self.raw(name, if is_set { "true" } else { "false" });
     }
 
+    pub(crate) fn element(&mut self, value: &serde_json::Value) {
+        self.separate();
+        serde_json::to_writer(&mut self.bytes, value).expect("a vector takes any bytes");
+    }
+
     /// Fields that another writer holds, because many objects have them alike.
     #[inline(always)]
     pub(crate) fn copy_fields(&mut self, fields: &Self) {

@@ -5,7 +5,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::route::Route;
+use super::route::{REST, Route};
 
 pub(crate) fn document(routes: &[Route]) -> Value {
     let mut settings = SchemaSettings::draft2020_12();
@@ -13,7 +13,7 @@ pub(crate) fn document(routes: &[Route]) -> Value {
     let mut shapes = settings.into_generator();
     let mut paths = json!({});
     for route in routes {
-        paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut shapes);
+        paths[route.path.replace(REST, "{")][route.method.as_str().to_lowercase()] = operation(route, &mut shapes);
     }
     json!({
         "openapi": "3.1.0",
@@ -37,7 +37,8 @@ fn operation(route: &Route, shapes: &mut SchemaGenerator) -> Value {
     };
     let mut parameters: Vec<_> = route.parameter_names().map(in_path).collect();
     let query = route.query.map(|shape| shape(shapes).to_value()).unwrap_or_default();
-    for (name, schema) in query["properties"].as_object().into_iter().flatten() {
+    let in_query = query["properties"].as_object().into_iter().flatten();
+    for (name, schema) in in_query.filter(|(name, _)| route.parameter_names().all(|in_path| in_path != *name)) {
         // A parameter is left out, and never null.
         let mut schema = schema.get("anyOf").map_or(schema, |choices| &choices[0]).clone();
         if let Some(kind) = schema["type"].get(0).cloned() {

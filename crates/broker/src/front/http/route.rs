@@ -15,6 +15,9 @@ use super::reply::{Reply, failure, refusal};
 use crate::auth::Role;
 use crate::error::{Error, Result};
 
+/// Begins a parameter that takes the rest of a path.
+pub(super) const REST: &str = "{*";
+
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Reply>> + Send + Sync>;
 pub(super) type Shape = fn(&mut SchemaGenerator) -> Schema;
 
@@ -42,7 +45,7 @@ pub(super) struct DeclaredBody {
 }
 
 impl Route {
-    /// `line` is a method and a path. The route needs the role `admin` unless it says otherwise.
+    /// `line` is a method and a path, in which `{*name}` takes all that is left. The route needs the role `admin` unless it says otherwise.
     pub(crate) fn new<F>(
         line: &'static str,
         summary: &'static str,
@@ -101,22 +104,37 @@ impl Route {
 
     fn matches(&self, segments: &[&str]) -> bool {
         let fits = |(own, given): (&&str, &&str)| own == given || own.starts_with('{');
-        self.segments.len() == segments.len() && self.segments.iter().zip(segments).all(fits)
+        let takes_the_rest = || self.segments.last().is_some_and(|last| last.starts_with(REST));
+        let is_long_enough =
+            self.segments.len() == segments.len() || (self.segments.len() < segments.len() && takes_the_rest());
+        is_long_enough && self.segments.iter().zip(segments).all(fits)
     }
 
     fn parameters(&self, segments: &[&str]) -> Result<Vec<Parameter>> {
-        let named = self.segments.iter().zip(segments).filter_map(|(own, given)| Some((parameter_name(own)?, given)));
-        named.map(|(name, given)| Ok(Parameter { name, value: decode(name, given)? })).collect()
+        let mut parameters = Vec::new();
+        for (index, own) in self.segments.iter().enumerate() {
+            let Some(name) = parameter_name(own) else { continue };
+            let value = match own.starts_with(REST) {
+                true => decode(name, &segments[index..].join("/"))?,
+                false => decode(name, segments[index])?,
+            };
+            parameters.push(Parameter { name, value });
+        }
+        Ok(parameters)
     }
 }
 
 fn parameter_name(segment: &'static str) -> Option<&'static str> {
-    segment.strip_prefix('{')?.strip_suffix('}')
+    segment.strip_prefix(REST).or_else(|| segment.strip_prefix('{'))?.strip_suffix('}')
 }
 
 fn decode(name: &str, segment: &str) -> Result<String> {
     let text = percent_decode_str(segment).decode_utf8().map_err(|_| Error::invalid(name, "is not UTF-8"))?;
-    let check = if name == "transactionId" { limits::check_transaction_id } else { limits::check_name };
+    let check = match name {
+        "transactionId" => limits::check_transaction_id,
+        "timerKey" => limits::check_timer_key,
+        _ => limits::check_name,
+    };
     check(&text).map_err(|problem| Error::invalid(name, problem))?;
     Ok(text.into_owned())
 }

@@ -52,7 +52,7 @@ pub(super) async fn list(call: Call) -> Result<Reply> {
     ok(Vec::from_iter(standings.iter().map(|standing| describe_group(standing, count_of(standing)))))
 }
 
-fn describe_group(Standing { queue, record, backlog, .. }: &Standing, count: CursorCount) -> Value {
+fn describe_group(Standing { group, queue, record, backlog, .. }: &Standing, count: CursorCount) -> Value {
     let state = if backlog.oldest_seconds > LAGGING_SECONDS {
         "Lagging"
     } else if count.has_consumed {
@@ -70,6 +70,7 @@ fn describe_group(Standing { queue, record, backlog, .. }: &Standing, count: Cur
         "totalLag": backlog.depth,
         "maxTimeLag": backlog.oldest_seconds as u64,
         "state": state,
+        "paused": group.is_paused(),
         "subscriptionMode": record.mode,
         "subscriptionTimestamp": record.start_at,
         "subscriptionCreatedAt": record.created_at,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use freshq_engine::model::{IdHash, IdMap, Queue};
 use freshq_engine::{Session, in_proportion_to};
-use freshq_protocol::{QUEUE_MODE, QueueOptions, Time};
+use freshq_protocol::{QUEUE_MODE, QueueSettings, Time};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -44,7 +44,7 @@ struct MessageReply<'a> {
     queue_priority: i32,
     is_encrypted: bool,
     payload_available: bool,
-    queue_config: &'a QueueOptions,
+    queue_config: QueueSettings,
     mode: Mode,
     consumer_groups: Vec<GroupReply<'a>>,
     /// Only where one message was asked for.
@@ -115,7 +115,7 @@ impl<'a> MessageReply<'a> {
             lease_expires_at: group.lease_expires_at,
         };
         Self {
-            id: ids::message(partition.id, message.offset),
+            id: message.id,
             transaction_id: &message.transaction_id,
             partition_id: ids::partition(partition.id),
             queue: &queue.name,
@@ -138,7 +138,7 @@ impl<'a> MessageReply<'a> {
             queue_priority: queue.options.priority,
             is_encrypted: false,
             payload_available: true,
-            queue_config: &queue.options,
+            queue_config: queue.settings(),
             mode,
             consumer_groups: groups.iter().map(describe).collect(),
             retry_count: None,

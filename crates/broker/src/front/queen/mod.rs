@@ -1,6 +1,7 @@
 //! The HTTP protocol of Queen MQ 1.3, with freshq's own routes beside it.
 
 mod ack;
+mod controls;
 mod dead_letters;
 mod groups;
 mod messages;
@@ -10,7 +11,10 @@ mod promises;
 mod push;
 mod queues;
 mod routes;
+mod schedules;
 mod system;
+mod timer_operations;
+mod timers;
 mod transaction;
 
 pub(super) use routes::{routes, unknown_route};

@@ -1,9 +1,13 @@
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use freshq_engine::model::{Selector, Subscription};
 use freshq_engine::{Delivery, Pop, PopLimits, Run, Source, Terms, in_proportion_to};
 use freshq_protocol::{PopQuery, QUEUE_MODE, limits};
 use hyper::StatusCode;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::config::StartMode;
@@ -16,13 +20,46 @@ const DEFAULT: PopLimits = PopLimits::new(200, 1);
 /// What `autopilot` chooses: a batch that fills from as many partitions as it takes.
 const AUTOPILOT: PopLimits = PopLimits::new(100, 64);
 const DEFAULT_WAIT_MILLIS: u64 = 30_000;
+const MOST_QUEUES: usize = 100;
 /// About what a reply takes for each message besides its stored bytes.
 const FIELD_BYTES: usize = 400;
 
+/// What freshq's own consumers add to a pop.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ConsumerQuery {
+    /// Most messages in the reply if they are unordered; `batch` by default.
+    unordered_batch: Option<NonZeroU32>,
+    /// With the mode `new`, a new group starts this many milliseconds ago.
+    new_since_ms: Option<u32>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes a query that is read in parts")]
+pub(super) struct WholeQuery {
+    #[serde(flatten)]
+    usual: PopQuery,
+    #[serde(flatten)]
+    of_consumer: ConsumerQuery,
+    /// Discovery only, in place of a namespace and a task. It is given once for each queue.
+    queue: Option<Vec<String>>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes a reply that is written by hand")]
+pub(super) struct PopReply {
+    #[serde(flatten)]
+    usual: freshq_protocol::PopReply,
+    /// False if each message must be acked by itself, and else absent.
+    ordered: Option<bool>,
+}
+
 pub(super) async fn pop(call: Call) -> Result<Reply> {
     let query: PopQuery = call.query()?;
-    let Some(source) = source(&call, &query) else {
-        let error = "discovery needs a namespace or a task";
+    let named = named_queues(&call, &query)?;
+    let named = Vec::from_iter(named.iter().map(String::as_str));
+    let Some(source) = source(&call, &query, &named) else {
+        let error = "discovery needs a namespace or a task, or a list of queues";
         let body = json!({"success": false, "error": error, "code": "bad_request", "messages": []});
         return Ok(json_reply(StatusCode::BAD_REQUEST, &body));
     };
@@ -36,11 +73,24 @@ pub(super) async fn pop(call: Call) -> Result<Reply> {
     Ok(holding(reply, Some(delivery.room)))
 }
 
-fn source<'a>(call: &'a Call, query: &'a PopQuery) -> Option<Source<'a>> {
+/// The queues in the query, if nothing else says where to pop from.
+fn named_queues(call: &Call, query: &PopQuery) -> Result<BTreeSet<String>> {
+    if call.optional("queue").or(given(&query.namespace)).or(given(&query.task)).is_some() {
+        return Ok(BTreeSet::new());
+    }
+    let pairs = call.query::<Vec<(String, String)>>()?.into_iter();
+    let names: BTreeSet<String> = pairs.filter(|(field, _)| field == "queue").map(|(_, name)| name).collect();
+    at_most("queue", names.len() as u64, MOST_QUEUES as u64)?;
+    names.iter().try_for_each(|name| checked_name("queue", name).map(drop))?;
+    Ok(names)
+}
+
+fn source<'a>(call: &'a Call, query: &'a PopQuery, named: &'a [&'a str]) -> Option<Source<'a>> {
     let selector = Selector { namespace: given(&query.namespace), task: given(&query.task) };
     match (call.optional("queue"), call.optional("partition")) {
         (Some(queue), Some(partition)) => Some(Source::Partition { queue, partition }),
         (Some(queue), None) => Some(Source::Queue(queue)),
+        (None, _) if !named.is_empty() => Some(Source::Queues(named)),
         (None, _) => selector.namespace.or(selector.task).map(|_| Source::Discovery(selector)),
     }
 }
@@ -54,12 +104,20 @@ fn request<'a>(call: &Call, query: &'a PopQuery, source: Source<'a>) -> Result<P
     let lease_seconds = query.lease_seconds.unwrap_or(0).max(0) as u64;
     let lease_seconds = at_most("leaseSeconds", lease_seconds, limits::LEASE_SECONDS.into())? as u32;
     let lease = Terms::Lease { seconds: (lease_seconds > 0).then_some(lease_seconds) };
+    let ConsumerQuery { unordered_batch, new_since_ms } = call.query()?;
+    let subscription = match (subscription(query, call.services.config.default_subscription_mode)?, new_since_ms) {
+        (Subscription::New, Some(millis)) => {
+            Subscription::NewSince(call.services.engine.last_session().now().plus(-f64::from(millis) / 1e3))
+        }
+        (subscription, _) => subscription,
+    };
     Ok(Pop {
         tenant: call.tenant(),
         source,
         group: checked_name("consumerGroup", query.consumer_group.as_deref().unwrap_or(QUEUE_MODE))?,
-        subscription: subscription(query, call.services.config.default_subscription_mode)?,
+        subscription,
         wanted,
+        most_unordered: unordered_batch.map(|most| most.get() as usize),
         terms: if query.auto_ack == Some(true) { Terms::AutoAck } else { lease },
         wait: Duration::from_millis(if query.wait == Some(true) { timeout } else { 0 }),
         counts_as_worker: query.heartbeats != Some(true),
@@ -112,7 +170,7 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
         json.flag("success", true);
         match pop.source {
             Source::Queue(queue) | Source::Partition { queue, .. } => json.string("queue", queue),
-            Source::Discovery(_) => json.string("queue", ""),
+            Source::Queues(_) | Source::Discovery(_) => json.string("queue", ""),
         }
         write_place(json, &delivery.runs[0]);
         if is_autopilot {
@@ -121,6 +179,9 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
                 json.number("batch", pop.wanted.messages());
                 json.number("waitMs", 0);
             });
+        }
+        if !delivery.runs[0].queue.ordered {
+            json.flag("ordered", false);
         }
         json.number("partitionsClaimed", delivery.runs.len());
         json.name("messages").array(|json| {
@@ -147,7 +208,7 @@ fn write_messages(json: &mut JsonWriter, run: &Run, place: &JsonWriter) {
             created_at = format!("\"{:.6}\"", message.created_at);
         }
         json.object(|json| {
-            json.id("id", ids::message(run.partition(), message.offset));
+            json.id("id", ids::stored_message(run.partition(), message.offset, message.frame));
             json.string("transactionId", message.frame.transaction_id);
             json.string_or_null("traceId", message.frame.trace_id);
             json.raw("data", message.frame.payload);

@@ -1,11 +1,11 @@
-use freshq_protocol::{GroupStatus, HeartbeatReply, Promise, PromiseRequest};
+use freshq_protocol::{HeartbeatReply, Promise, PromiseRequest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::error::{Error, Result};
 use crate::front::http::{Call, Reply, ok};
-use crate::views::groups;
+use crate::views::groups::{self, Standing};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct LagQuery {
@@ -20,13 +20,12 @@ pub(super) async fn lag(call: Call) -> Result<Reply> {
         None => session.catalog().queues_of(call.tenant()),
     };
     let standings = groups::of_queues(&call.services, &session, &queues).await?;
-    ok(Vec::from_iter(standings.iter().filter(|standing| !standing.is_stray).map(|standing| &standing.status)))
+    ok(Vec::from_iter(standings.iter().filter(|standing| !standing.is_stray).map(Standing::report)))
 }
 
 pub(super) async fn list(call: Call) -> Result<Reply> {
     let standings = groups::of_tenant(&call.services, call.tenant()).await?;
-    let statuses = standings.iter().map(|standing| &standing.status);
-    ok(statuses.filter(|status| status.promise.is_some()).collect::<Vec<&GroupStatus>>())
+    ok(Vec::from_iter(standings.iter().filter(|standing| standing.status.promise.is_some()).map(Standing::report)))
 }
 
 pub(super) async fn show(call: Call) -> Result<Reply> {

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use freshq_engine::Group;
-use freshq_engine::model::NewQueue;
-use freshq_protocol::{MessageCounts, QueueList, QueueOptions};
+use freshq_engine::model::{NewQueue, Queue};
+use freshq_protocol::{MessageCounts, QueueReport, QueueSettings, QueueSummary};
 use freshq_store::{Page, PartitionListing};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,7 +22,15 @@ pub(super) struct ConfigureRequest {
     queue: String,
     namespace: Option<String>,
     task: Option<String>,
-    options: Option<QueueOptions>,
+    options: Option<QueueSettings>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes a reply")]
+pub(super) struct QueueList {
+    queues: Vec<QueueReport>,
+    /// Queues on all pages.
+    total: usize,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,10 +51,12 @@ pub(super) async fn configure(call: Call) -> Result<Reply> {
     };
     let name = first_name("queue", &[&request])?.ok_or_else(|| Error::invalid("queue", "is missing or empty"))?;
     let derived = NewQueue::listed(call.tenant(), name);
+    let settings = QueueSettings::from_request(options).map_err(Error::Invalid)?;
     let new = NewQueue {
         namespace: first_name("namespace", &[options, &request])?.unwrap_or(derived.namespace),
         task: first_name("task", &[options, &request])?.unwrap_or(derived.task),
-        options: QueueOptions::from_request(options).map_err(Error::Invalid)?,
+        options: settings.options.clone(),
+        ordered: settings.ordered,
         ..derived
     };
     let queue = call.services.engine.configure(&new).await?;
@@ -58,7 +68,7 @@ pub(super) async fn configure(call: Call) -> Result<Reply> {
         "task": new.task,
         "partitionId": null,
         "storage": "segments",
-        "options": new.options,
+        "options": settings,
     }))
 }
 
@@ -85,7 +95,18 @@ pub(super) async fn list(call: Call) -> Result<Reply> {
     let session = call.services.engine.synced_session().await?;
     let all = queues::listed(&session, call.tenant());
     let shown: Vec<_> = all.iter().skip(page.offset.unwrap_or(0) as usize).take(limit).cloned().collect();
-    ok(QueueList { queues: queues::summaries(&call.services, &session, &shown).await?, total: all.len() })
+    let summaries = queues::summaries(&call.services, &session, &shown).await?;
+    let reports = Vec::from_iter(shown.iter().zip(&summaries).map(|(queue, summary)| report(queue, summary)));
+    ok(json!({"queues": reports, "total": all.len()}))
+}
+
+/// Its options are all of them, so that sending them back to `/configure` changes nothing.
+fn report(queue: &Queue, summary: &QueueSummary) -> Value {
+    let mut report = json!(summary);
+    report["options"] = json!(queue.settings());
+    report["ordered"] = queue.ordered.into();
+    report["paused"] = queue.paused.into();
+    report
 }
 
 pub(super) async fn show(call: Call) -> Result<Reply> {
@@ -109,7 +130,7 @@ pub(super) async fn show(call: Call) -> Result<Reply> {
             "newestMessage": row.newest,
         })
     };
-    let mut detail = json!(view.summary);
+    let mut detail = report(&view.queue, &view.summary);
     detail["partitions"] = rows.iter().map(describe).collect();
     detail["partitionCount"] = view.summary.partitions.into();
     detail["totals"] = stats(totals);

@@ -2,18 +2,29 @@ use freshq_protocol as wire;
 use hyper::StatusCode;
 
 use super::paging::PartitionPage;
-use super::{ack, dead_letters, groups, messages, pop, promises, push, queues, system, transaction};
+use super::{
+    ack, controls, dead_letters, groups, messages, pop, promises, push, queues, schedules, system, timers, transaction,
+};
 use crate::auth::Role::{Admin, ReadWrite, WriteOnly};
 use crate::front::http::BodyKind::{Acks, Push, Settings, Transaction};
 use crate::front::http::{Reply, Route, failure};
 use crate::views::messages::MessageQuery;
 
 /// What Queen has and freshq lacks, as the first segment of a path.
-const UNSUPPORTED: [&str; 11] =
-    ["kv", "timers", "ephemeral", "traces", "status", "analytics", "stats", "system", "streams", "auth", "internal"];
+const UNSUPPORTED: [&str; 10] =
+    ["kv", "ephemeral", "traces", "status", "analytics", "stats", "system", "streams", "auth", "internal"];
 
 pub(crate) fn routes() -> Vec<Route> {
-    let kinds = [message_path(), promise_routes(), queue_routes(), message_routes(), group_routes(), system_routes()];
+    let kinds = [
+        message_path(),
+        promise_routes(),
+        later_routes(),
+        control_routes(),
+        queue_routes(),
+        message_routes(),
+        group_routes(),
+        system_routes(),
+    ];
     kinds.into_iter().flatten().collect()
 }
 
@@ -28,12 +39,12 @@ pub(crate) fn unknown_route(path: &str) -> Reply {
 
 fn message_path() -> Vec<Route> {
     let pop = |line, summary| {
-        Route::new(line, summary, pop::pop).needs(ReadWrite).query::<wire::PopQuery>().reply::<wire::PopReply>()
+        Route::new(line, summary, pop::pop).needs(ReadWrite).query::<pop::WholeQuery>().reply::<pop::PopReply>()
     };
     vec![
         Route::new("POST /api/v1/push", "Store messages", push::push)
             .needs(WriteOnly)
-            .body::<wire::PushRequest>(Push)
+            .body::<push::PushRequest>(Push)
             .reply::<Vec<wire::PushResult>>(),
         pop("GET /api/v1/pop/queue/{queue}", "Lease messages from any partitions of a queue"),
         Route::new("POST /api/v1/ack/batch", "Settle messages", ack::ack_batch)
@@ -45,7 +56,7 @@ fn message_path() -> Vec<Route> {
             .body::<wire::Ack>(Acks)
             .reply::<Vec<wire::AckResult>>(),
         pop("GET /api/v1/pop/queue/{queue}/partition/{partition}", "Lease messages from one partition"),
-        pop("GET /api/v1/pop", "Lease messages from the queues of a namespace or task"),
+        pop("GET /api/v1/pop", "Lease messages from several queues, by their priority"),
         Route::new("POST /api/v1/transaction", "Ack and push in one commit", transaction::transaction)
             .needs(ReadWrite)
             .body::<transaction::TransactionRequest>(Transaction)
@@ -66,16 +77,73 @@ fn promise_routes() -> Vec<Route> {
         Route::new("GET /api/v1/lag", "How far behind each group is", promises::lag)
             .listing()
             .query::<promises::LagQuery>()
-            .reply::<Vec<wire::GroupStatus>>(),
-        Route::new("GET /api/v1/promises", "List promises", promises::list).listing().reply::<Vec<wire::GroupStatus>>(),
+            .reply::<Vec<wire::GroupReport>>(),
+        Route::new("GET /api/v1/promises", "List promises", promises::list).listing().reply::<Vec<wire::GroupReport>>(),
         Route::new("GET /api/v1/promises/{queue}/{group}", "A promise and its state", promises::show)
             .listing()
-            .reply::<wire::GroupStatus>(),
+            .reply::<wire::GroupReport>(),
         Route::new("PUT /api/v1/promises/{queue}/{group}", "Set a promise", promises::set)
             .needs(ReadWrite)
             .body::<wire::PromiseRequest>(Settings)
-            .reply::<wire::GroupStatus>(),
+            .reply::<wire::GroupReport>(),
         Route::new("DELETE /api/v1/promises/{queue}/{group}", "Withdraw a promise", promises::delete).needs(ReadWrite),
+    ]
+}
+
+fn later_routes() -> Vec<Route> {
+    vec![
+        Route::new("POST /api/v1/timers", "Set, move or cancel timers", timers::change)
+            .needs(WriteOnly)
+            .body::<timers::TimersRequest>(Push),
+        Route::new("GET /api/v1/timers/{queue}", "List timers and delayed pushes", timers::list)
+            .listing()
+            .query::<timers::TimerQuery>()
+            .reply::<wire::TimerPage>(),
+        Route::new("GET /api/v1/timers/{queue}/{*timerKey}", "One timer", timers::show).listing(),
+        Route::new("DELETE /api/v1/timers/{queue}/{*timerKey}", "Cancel a timer", timers::cancel)
+            .needs(ReadWrite)
+            .query::<timers::CancelQuery>(),
+        Route::new("GET /api/v1/schedules", "List schedules", schedules::list)
+            .listing()
+            .query::<schedules::ScheduleQuery>()
+            .reply::<wire::SchedulePage>(),
+        Route::new("GET /api/v1/schedules/{name}", "One schedule", schedules::show).listing().reply::<wire::Schedule>(),
+        Route::new("PUT /api/v1/schedules/{name}", "Create or replace a schedule", schedules::put)
+            .needs(ReadWrite)
+            .body::<wire::ScheduleRequest>(Settings)
+            .reply::<wire::Schedule>(),
+        Route::new("DELETE /api/v1/schedules/{name}", "Delete a schedule", schedules::delete).needs(ReadWrite),
+    ]
+}
+
+fn control_routes() -> Vec<Route> {
+    let set_paused = |line, summary, paused| {
+        Route::new(line, summary, move |call| controls::set_paused(call, paused))
+            .needs(ReadWrite)
+            .body::<controls::PauseRequest>(Settings)
+            .reply::<wire::QueueControls>()
+    };
+    vec![
+        Route::new("GET /api/v1/resources/queues/{queue}/options", "A queue's options and pauses", controls::show)
+            .listing()
+            .reply::<wire::QueueControls>(),
+        Route::new("PATCH /api/v1/resources/queues/{queue}/options", "Change some options", controls::patch_options)
+            .needs(ReadWrite)
+            .body::<wire::QueueSettings>(Settings)
+            .reply::<wire::QueueControls>(),
+        set_paused("POST /api/v1/resources/queues/{queue}/pause", "Pause a queue, or one of its groups", true),
+        set_paused("POST /api/v1/resources/queues/{queue}/resume", "Resume a queue, or one of its groups", false),
+        Route::new(
+            "POST /api/v1/resources/queues/{queue}/purge",
+            "Drop a queue's messages and timers",
+            controls::purge,
+        )
+        .body::<controls::PurgeRequest>(Settings)
+        .reply::<wire::Purged>(),
+        Route::new("POST /api/v1/messages/cancel", "Withdraw a delayed or an unordered message", controls::cancel)
+            .needs(ReadWrite)
+            .body::<controls::CancelRequest>(Settings)
+            .reply::<wire::CancelReply>(),
     ]
 }
 
@@ -87,7 +155,7 @@ fn queue_routes() -> Vec<Route> {
         Route::new("GET /api/v1/resources/queues", "List queues", queues::list)
             .listing()
             .query::<queues::QueuePage>()
-            .reply::<wire::QueueList>(),
+            .reply::<queues::QueueList>(),
         Route::new("GET /api/v1/resources/queues/{queue}", "A queue and its partitions", queues::show)
             .listing()
             .query::<PartitionPage>(),

@@ -1,39 +1,37 @@
 use std::fmt;
 
 use freshq_engine::model::Lease;
-use freshq_engine::{Acked, Message, Placed, Room, Transacted, Transaction, in_proportion_to};
-use freshq_protocol::{Ack, AckStatus, PushItem, Text, TransactionReply, limits};
+use freshq_engine::{Acked, Room, Transacted, Transaction, in_proportion_to};
+use freshq_protocol::{Ack, AckStatus, Text, Time, TransactionReply, limits};
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::ack::acks_of;
-use super::push::messages_of;
+use super::push::{PushItem, PushResult, Pushes};
+use super::timer_operations::{TimerOperation, TimerOperations, status_and_code};
+use crate::admission::Offer;
 use crate::error::{Error, Result};
-use crate::front::http::{Call, JsonWriter, Reply, holding, json_reply, parse_json};
+use crate::front::http::{AtMostItems, Call, JsonWriter, Reply, holding, json_reply, parse_json};
 use crate::ids;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct TransactionRequest<'a> {
-    #[serde(borrow, deserialize_with = "limits::items")]
+    #[serde(borrow, default, deserialize_with = "limits::items")]
     operations: Vec<Operation<'a>>,
     /// Each must be live. An ack's partition must be held under its own `leaseId` or one of these.
     #[schemars(with = "Option<Vec<String>>")]
     required_leases: Option<AtMostItems<Text<'a>>>,
     #[schemars(skip)]
     kv: Option<Vec<IgnoredAny>>,
-    #[schemars(skip)]
-    timers: Option<Vec<IgnoredAny>>,
+    #[schemars(with = "Option<Vec<TimerOperation>>")]
+    timers: Option<AtMostItems<&'a RawValue>>,
 }
-
-/// An array that is refused at its first element too many.
-#[derive(Deserialize)]
-#[serde(transparent, bound = "T: Deserialize<'de>")]
-struct AtMostItems<T>(#[serde(deserialize_with = "limits::items")] Vec<T>);
 
 /// An ack, a push of `items`, or a push of the one item whose fields it has.
 #[derive(Deserialize, JsonSchema)]
@@ -54,6 +52,9 @@ struct Operation<'a> {
     payload: Option<&'a RawValue>,
     #[serde(default, deserialize_with = "even_null")]
     data: Option<&'a RawValue>,
+    /// For a push, its delay. For an ack with `retry` or `failed`, the rest before the message comes again.
+    delay_ms: Option<f64>,
+    deliver_at: Option<Time>,
     partition_id: Option<Text<'a>>,
     status: Option<AckStatus>,
     consumer_group: Option<Text<'a>>,
@@ -74,6 +75,8 @@ struct Item<'a> {
     payload: Option<&'a RawValue>,
     #[serde(default, deserialize_with = "even_null")]
     data: Option<&'a RawValue>,
+    delay_ms: Option<f64>,
+    deliver_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -99,26 +102,41 @@ pub(super) async fn transaction(mut call: Call) -> Result<Reply> {
 
 async fn run(call: &Call, room: &mut Option<Room>) -> Result<Reply> {
     let request: TransactionRequest<'_> = call.json()?;
-    if [&request.kv, &request.timers].into_iter().flatten().any(|operations| !operations.is_empty()) {
-        return Err(Error::Invalid("kv and timers are not supported by freshq".to_owned()));
+    if request.kv.is_some_and(|operations| !operations.is_empty()) {
+        return Err(Error::Invalid("kv is not supported by freshq".to_owned()));
     }
+    let sent_timers = request.timers.map(|timers| timers.0).unwrap_or_default();
+    let timers = match TimerOperations::read(call, "timers", &sent_timers).await {
+        Ok(timers) => timers,
+        Err(error) => {
+            let (status, reason) = status_and_code(&error, "bad_request").ok_or_else(|| error.clone())?;
+            return Ok(failed(status, reason, error.to_string()));
+        }
+    };
     let required_leases = parse_leases(request.required_leases)?;
     let Sorted { order, mut items, acks: sent_acks } = Sorted::of(request.operations)?;
-    let messages = messages_of(&mut items, &call.caller)?;
-    let acks = acks_of(&sent_acks, None)?;
+    let pushes = Pushes::of(&mut items, call)?;
+    timers.check_apart_from(&pushes.delayed)?;
 
     let services = &call.services;
-    let transaction =
-        Transaction { tenant: call.tenant(), messages: &messages, acks: &acks, required_leases: &required_leases };
+    let transaction = Transaction {
+        tenant: call.tenant(),
+        messages: &pushes.messages,
+        delayed: &pushes.delayed,
+        acks: &acks_of(&sent_acks, None)?,
+        timers: &timers.changes,
+        required_leases: &required_leases,
+    };
+    let delayed_to = [pushes.delayed_to(), timers.delayed_to()].concat();
+    let offer = Offer { tenant: call.tenant(), messages: &pushes.messages, delayed_to: &delayed_to };
     let rejected = |reason, error| failed(StatusCode::OK, reason, error);
-    Ok(match services.gatekeeper.admit(&messages, room, services.engine.transact(transaction)).await? {
-        Transacted::Committed { placed, acked } => {
-            render(&order, messages.iter().zip(placed), sent_acks.iter().zip(acked))
+    let duplicate = |id| rejected("duplicate", format!("{:?} is stored already", String::from_utf8_lossy(id)));
+    Ok(match services.gatekeeper.admit(offer, room, services.engine.transact(transaction)).await? {
+        Transacted::Committed { pushed, acked, timers: earlier } => {
+            render(&order, pushes.results(&pushed), sent_acks.iter().zip(acked), timers.results(&earlier))
         }
-        Transacted::Duplicate { message } => {
-            let id = String::from_utf8_lossy(messages[message].frame.transaction_id);
-            rejected("duplicate", format!("{id:?} is stored already"))
-        }
+        Transacted::Duplicate { message } => duplicate(pushes.messages[message].frame.transaction_id),
+        Transacted::DuplicateDelayed { push } => duplicate(pushes.delayed[push].message.frame.transaction_id),
         Transacted::AckRejected { ack, refusal } => {
             rejected("ack_rejected", format!("the ack of {:?}: {refusal}", &*sent_acks[ack].transaction_id))
         }
@@ -169,26 +187,34 @@ impl<'a> Sorted<'a> {
             lease_id: operation.lease_id,
             consumer_group: operation.consumer_group,
             error: operation.error,
-            delay_ms: None,
+            delay_ms: operation.delay_ms.map(|millis| millis as u32),
         });
         Ok(())
     }
 
     fn add_push(&mut self, index: usize, operation: Operation<'a>) -> Result<()> {
-        let Operation { items, queue, partition, transaction_id, trace_id, payload, data, .. } = operation;
+        let Operation {
+            items, queue, partition, transaction_id, trace_id, payload, data, delay_ms, deliver_at, ..
+        } = operation;
         let items = match items.map(RawValue::get) {
+            Some(_) if delay_ms.is_some() || deliver_at.is_some() => {
+                return Err(Error::invalid(
+                    format!("operations[{index}]"),
+                    "delayMs and deliverAt belong in each item",
+                ));
+            }
             Some(text) => {
                 let path = fmt::from_fn(|f| write!(f, "operations[{index}].items"));
                 in_proportion_to(text.len(), || parse_json::<AtMostItems<Item<'a>>>(text, path))?.0
             }
-            None => vec![Item { queue, partition, transaction_id, trace_id, payload, data }],
+            None => vec![Item { queue, partition, transaction_id, trace_id, payload, data, delay_ms, deliver_at }],
         };
         let empty = serde_json::from_str("{}").expect("it is JSON");
-        for Item { queue, partition, transaction_id, trace_id, payload, data } in items {
+        for Item { queue, partition, transaction_id, trace_id, payload, data, delay_ms, deliver_at } in items {
             let queue = queue.ok_or_else(|| missing(index, "queue"))?;
             let payload = payload.or(data).unwrap_or(empty);
             self.order.push(Kind::Push);
-            self.items.push(PushItem { queue, partition, transaction_id, trace_id, payload });
+            self.items.push(PushItem { queue, partition, transaction_id, trace_id, payload, delay_ms, deliver_at });
         }
         Ok(())
     }
@@ -211,19 +237,20 @@ fn failed(status: StatusCode, reason: &str, error: String) -> Reply {
 
 fn render<'a>(
     order: &[Kind],
-    mut pushes: impl Iterator<Item = (&'a Message<'a>, Placed)>,
+    mut pushes: impl Iterator<Item = PushResult<'a>>,
     mut acks: impl Iterator<Item = (&'a Ack<'a>, Acked)>,
+    timers: Vec<Value>,
 ) -> Reply {
     let mut write_result = |json: &mut JsonWriter, index: usize| {
         json.number("index", index);
         json.flag("success", true);
         if order[index] == Kind::Push {
-            let (message, placed) = pushes.next().expect("each push has a result");
+            let PushResult { message, id, is_duplicate } = pushes.next().expect("each push has a result");
             json.string("type", "push");
             json.string("transactionId", message.frame.transaction_id);
             json.string("queueName", message.queue);
-            json.id("messageId", ids::message(placed.partition, placed.offset));
-            json.flag("duplicate", placed.is_duplicate);
+            json.id("messageId", id);
+            json.flag("duplicate", is_duplicate);
         } else {
             let (ack, acked) = acks.next().expect("each ack has a result");
             json.string("type", "ack");
@@ -239,6 +266,12 @@ fn render<'a>(
         json.name("results").array(|json| {
             for index in 0..order.len() {
                 json.object(|json| write_result(json, index));
+            }
+            for (place, mut result) in timers.into_iter().enumerate() {
+                result["type"] = "timer".into();
+                result["opIndex"] = place.into();
+                result["index"] = (order.len() + place).into();
+                json.element(&result);
             }
         });
     });

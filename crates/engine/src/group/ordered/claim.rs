@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
-use super::leased::{OpenMessage, count_late, open_messages};
-use super::partition::HoldRules;
+use crate::group::backlog::HoldRules;
+use crate::group::leased::{OpenMessage, count_late, open_messages};
+use crate::group::wanted::Terms;
 use crate::model::{
     Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, NewDeadLetter, Offset, Progress, Queue,
     Segment, Span,
@@ -20,16 +21,6 @@ pub(crate) struct Reservation {
     pub(crate) cursor: Cursor,
     /// The claim ends before this offset.
     pub(crate) up_to: Offset,
-}
-
-/// How a pop wants its messages.
-#[derive(Clone, Copy, Debug)]
-pub enum Terms {
-    /// Without `seconds`, the queue's lease time holds.
-    Lease {
-        seconds: Option<u32>,
-    },
-    AutoAck,
 }
 
 #[derive(Debug)]
@@ -57,12 +48,12 @@ impl Reservation {
             return ClaimPlan::Skip(self.move_to(self.next_for_group(segments)));
         };
         if let Some(expiries) = self.fatal_expiries(first.offset) {
-            let error = format!("its lease expired {expiries} times (maxDeliveries)");
+            let error = NewDeadLetter::expired_reason(expiries);
             let segment = &segments[segments.partition_point(|segment| segment.end() <= first.offset)];
             let letter = NewDeadLetter::copy(self.key, segment, first.offset, expiries, error);
             return ClaimPlan::DeadLetter(self.move_to(first.offset + 1), letter);
         }
-        if let Some(released_at) = HoldRules::of(options).released_at(first.created_at).filter(|time| *time > now) {
+        if let Some(released_at) = HoldRules::of(&self.queue).released_at(first.created_at).filter(|time| *time > now) {
             return ClaimPlan::WaitUntil(released_at);
         }
         if options.delayed_processing > 0 {
@@ -147,6 +138,9 @@ mod tests {
             namespace: String::new(),
             task: String::new(),
             options,
+            ordered: true,
+            paused: false,
+            revision: 0,
             listed: true,
             created_at: NOW,
         };
@@ -157,6 +151,7 @@ mod tests {
             mode: None,
             start_at: Time::EPOCH,
             revision: 0,
+            paused: false,
             promise: None,
             promise_state: State::Kept,
             created_at: NOW,

@@ -1,45 +1,12 @@
 //! What a consumer's answers do to the cursor that it has leased.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 
-use foldhash::HashMap;
-use freshq_protocol::{AckStatus, QueueOptions, Time};
+use freshq_protocol::{AckStatus, Time};
 
-use super::leased::OpenMessage;
-use crate::model::{Cursor, Failures, Hold, IdHash};
-
-/// A failed message rests no longer than this, unless `retryDelay` itself is longer.
-const LONGEST_BACKOFF_SECONDS: f64 = 300.0;
-
-/// What a consumer says of one message.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Answer {
-    pub(crate) id: IdHash,
-    pub(crate) status: AckStatus,
-    pub(crate) delay_ms: Option<u32>,
-}
-
-/// An answer with the message that it is about.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Matched {
-    answer: Answer,
-    /// Its index among the answers.
-    answer_index: usize,
-    /// Its message's index among the open ones.
-    message_index: usize,
-}
-
-/// What came of one answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Effect {
-    Applied,
-    DeadLettered,
-    /// It would have finished its message, but that comes again because an earlier answer ended the lease.
-    Overruled,
-    /// No open message of the lease has its id.
-    Unmatched,
-}
+use crate::group::answers::{Effect, Matched, RetryRules, Sequel, ToDeadLetter, severity};
+use crate::group::leased::OpenMessage;
+use crate::model::{Cursor, Failures, Hold};
 
 #[derive(Debug)]
 pub(crate) struct Settlement {
@@ -49,43 +16,6 @@ pub(crate) struct Settlement {
     /// One for each answer.
     pub(crate) effects: Vec<Effect>,
     pub(crate) dead_letter: Option<ToDeadLetter>,
-}
-
-/// A message that is to become a dead letter.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ToDeadLetter {
-    pub(crate) message: OpenMessage,
-    pub(crate) answer_index: usize,
-    pub(crate) earlier_failures: u32,
-}
-
-pub(crate) struct RetryRules<'a> {
-    pub(crate) options: &'a QueueOptions,
-    /// From 0 to 1.
-    pub(crate) jitter: f64,
-}
-
-/// Finds the message that each answer is about. If an id occurs twice, its answers take the messages in order.
-pub(crate) fn match_answers(open: &[OpenMessage], answers: &[Answer]) -> Vec<Matched> {
-    let matched = |answer_index, message_index| Matched { answer: answers[answer_index], answer_index, message_index };
-    let is_in_order = answers.len() <= open.len() && answers.iter().zip(open).all(|(a, message)| a.id == message.id);
-    if is_in_order {
-        return (0..answers.len()).map(|index| matched(index, index)).collect();
-    }
-    let mut indexes_by_id = HashMap::<IdHash, VecDeque<usize>>::default();
-    for (index, message) in open.iter().enumerate() {
-        indexes_by_id.entry(message.id).or_default().push_back(index);
-    }
-    let mut found = Vec::new();
-    for (answer_index, answer) in answers.iter().enumerate() {
-        let Some(indexes) = indexes_by_id.get_mut(&answer.id) else { continue };
-        found.push(matched(answer_index, indexes[0]));
-        // The last one stays, for an answer that is repeated.
-        if indexes.len() > 1 {
-            indexes.pop_front();
-        }
-    }
-    found
 }
 
 /// Completing a message completes every earlier one of the lease. `open` are the lease's messages from the cursor on.
@@ -136,18 +66,8 @@ fn first_unfinished(matched: &[Matched]) -> Option<&Matched> {
         .min_by_key(|one| (one.message_index, Reverse(severity(one.answer.status))))
 }
 
-fn severity(status: AckStatus) -> u8 {
-    match status {
-        AckStatus::Completed => 0,
-        AckStatus::Retry => 1,
-        AckStatus::Failed => 2,
-        AckStatus::Dlq => 3,
-    }
-}
-
 impl Settlement {
     fn end_lease(&mut self, blocker: &Matched, message: OpenMessage, rules: &RetryRules<'_>, now: Time) {
-        let status = blocker.answer.status;
         let lease_end = self.cursor.lease_end();
         self.cursor.hold = Hold::Free;
         self.effects[blocker.answer_index] = Effect::Applied;
@@ -155,38 +75,23 @@ impl Settlement {
         redeliveries.returned.add(lease_end);
 
         let earlier_failures = redeliveries.failures_of(message.offset);
-        let is_out_of_retries = status == AckStatus::Failed && earlier_failures >= rules.options.retry_limit;
-        if status == AckStatus::Dlq || is_out_of_retries {
+        let sequel = rules.sequel(blocker.answer, earlier_failures);
+        let Sequel::Again { rest_seconds } = sequel else {
             // Earlier messages that nobody has answered for come again, so the cursor may not pass this one yet.
             redeliveries.skipped.push(message.offset);
             redeliveries.failures = None;
-            if status == AckStatus::Dlq || rules.options.keeps_dead_letters() {
+            if sequel == Sequel::DeadLetter {
                 self.effects[blocker.answer_index] = Effect::DeadLettered;
                 self.dead_letter = Some(ToDeadLetter { message, answer_index: blocker.answer_index, earlier_failures });
             }
             return;
-        }
-
-        if status == AckStatus::Failed {
+        };
+        if blocker.answer.status == AckStatus::Failed {
             redeliveries.failures = Some(Failures { offset: message.offset, count: earlier_failures + 1 });
         }
-        let rest_seconds = match blocker.answer.delay_ms {
-            Some(millis) => f64::from(millis) / 1e3,
-            None if status == AckStatus::Failed => rules.backoff_seconds(earlier_failures),
-            None => 0.0,
-        };
         if rest_seconds > 0.0 {
             self.cursor.hold = Hold::Resting { until: now.plus(rest_seconds) };
         }
-    }
-}
-
-impl RetryRules<'_> {
-    /// Doubles with each failure. Up to a quarter is added, so that partitions which failed together come back apart.
-    fn backoff_seconds(&self, earlier_failures: u32) -> f64 {
-        let first = f64::from(self.options.retry_delay) / 1e3;
-        let doubled = first * 2f64.powi(earlier_failures.min(32) as i32);
-        doubled.min(first.max(LONGEST_BACKOFF_SECONDS)) * (1.0 + self.jitter / 4.0)
     }
 }
 
@@ -236,7 +141,11 @@ fn completes_others_through_replays(open: &[OpenMessage], matched: &[Matched]) -
 mod tests {
     use AckStatus::{Completed, Dlq, Failed, Retry};
 
+    use freshq_protocol::QueueOptions;
+
     use super::*;
+    use crate::group::answers::{Answer, match_answers};
+    use crate::model::IdHash;
     use crate::model::{LeaseId, Offset};
 
     fn lease(cursor: &Cursor, lease: i64, count: usize) -> Cursor {

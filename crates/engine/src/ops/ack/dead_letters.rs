@@ -1,9 +1,9 @@
 use freshq_protocol::limits;
 
-use super::decide::Decision;
-use super::set::{Ack, AckSet, Acked};
+use super::decision::Decision;
+use super::set::{Ack, Acked};
 use crate::error::{Error, Result};
-use crate::group::ordered::ToDeadLetter;
+use crate::group::answers::ToDeadLetter;
 use crate::memory::{Purpose, Room};
 use crate::model::{CursorKey, LARGEST_SEGMENT, NewDeadLetter, Segment, Span};
 use crate::session::Session;
@@ -32,13 +32,12 @@ impl Decision {
 pub(crate) async fn copy_dead_letters(
     session: &Session,
     acks: &[Ack<'_>],
-    sets: &[AckSet<'_>],
     decisions: &mut [Decision],
 ) -> Result<Copies> {
     let mut letters = vec![None; decisions.len()];
     let to_copy = |(index, decision): (usize, &Decision)| {
         let change = decision.change.as_ref()?;
-        Some(ToCopy { decision: index, key: change.update.key, to_dead_letter: change.dead_letter? })
+        Some(ToCopy { decision: index, key: change.cursor(), to_dead_letter: change.dead_letter? })
     };
     let wanted: Vec<ToCopy> = decisions.iter().enumerate().filter_map(to_copy).collect();
     if wanted.is_empty() {
@@ -57,7 +56,7 @@ pub(crate) async fn copy_dead_letters(
         let ToCopy { decision, key, to_dead_letter } = wanted[index];
         let offset = to_dead_letter.message.offset;
         if let Some(segment) = segments.iter().find(|segment| segment.holds(offset)) {
-            let index_in_request = sets[decision].indexes[to_dead_letter.answer_index];
+            let index_in_request = decisions[decision].acks[to_dead_letter.answer_index];
             let error = reason(&acks[index_in_request]);
             letters[decision] = Some(NewDeadLetter::copy(key, segment, offset, to_dead_letter.earlier_failures, error));
         }

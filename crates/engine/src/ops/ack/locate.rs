@@ -6,10 +6,10 @@ use std::sync::Arc;
 use freshq_protocol::QUEUE_MODE;
 use uuid::Uuid;
 
-use super::set::Address;
+use super::set::{AckSet, Address};
 use crate::error::Result;
 use crate::group::Group;
-use crate::model::{IdSet, Lease, LeaseId, QueueId};
+use crate::model::{CursorKey, IdSet, Lease, LeaseId, Offset, QueueId, Span, Version};
 use crate::session::Session;
 
 /// Who sends acks, and the leases that hold for those which name none of their own.
@@ -42,11 +42,46 @@ pub(super) enum NamedLease {
     None,
 }
 
-pub(super) async fn locate(
+/// A set with its group, if there is one.
+pub(super) struct Located<'a> {
+    pub(super) set: &'a AckSet<'a>,
+    pub(super) group: Option<Arc<Group>>,
+}
+
+impl Located<'_> {
+    pub(super) fn key(&self) -> Option<CursorKey> {
+        Some(CursorKey { group: self.group.as_ref()?.id(), partition: self.set.address.partition })
+    }
+
+    pub(super) fn is_unordered(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| !group.is_ordered())
+    }
+
+    /// Whether it may be for a group that this broker has not heard of yet.
+    pub(super) fn may_lack_its_group(&self, session: &Session) -> bool {
+        let group_of_lease = self.set.address.lease.and_then(|lease| session.catalog.group(lease.group));
+        self.group.is_none() || group_of_lease.is_none()
+    }
+
+    /// From its cursor to the last message that has been delivered. None if the cursor has not moved.
+    pub(super) fn open_span(&self) -> Option<Span> {
+        let partition = self.set.address.partition;
+        let cursor = self.group.as_ref()?.read(|state| state.cursor(partition))?.cursor;
+        let has_moved = cursor.version != Version::UNSTORED && cursor.position > Offset(0);
+        has_moved.then(|| Span { partition, from: cursor.position, to: cursor.delivered_end() })
+    }
+}
+
+pub(super) async fn locate<'a>(
     session: &Session,
     sender: &Sender,
-    addresses: &[Address<'_>],
-) -> Result<Vec<Option<Arc<Group>>>> {
+    sets: &[&'a AckSet<'a>],
+) -> Result<Vec<Located<'a>>> {
+    let groups = find_groups(session, sender, &Vec::from_iter(sets.iter().map(|set| set.address))).await?;
+    Ok(sets.iter().zip(groups).map(|(set, group)| Located { set, group }).collect())
+}
+
+async fn find_groups(session: &Session, sender: &Sender, addresses: &[Address<'_>]) -> Result<Vec<Option<Arc<Group>>>> {
     let mut groups: Vec<_> = addresses.iter().map(|address| group_of_lease(session, sender.tenant, *address)).collect();
     let unlocated: Vec<usize> = (0..groups.len()).filter(|index| groups[*index].is_none()).collect();
     if unlocated.is_empty() {
@@ -70,8 +105,7 @@ pub(super) async fn locate(
 fn group_of_lease(session: &Session, tenant: Uuid, address: Address<'_>) -> Option<Arc<Group>> {
     let group = session.catalog.group(address.lease?.group)?;
     let is_named_alike = address.group.is_none_or(|name| name == &**group.name());
-    let has_partition =
-        group.read(|state| state.queue().tenant == tenant && state.position(address.partition).is_some());
+    let has_partition = group.read(|state| state.queue().tenant == tenant && state.knows(address.partition));
     (is_named_alike && has_partition).then_some(group)
 }
 
@@ -89,8 +123,7 @@ fn group_on_queue(
         (None, None) if sender.leases.is_empty() => named(QUEUE_MODE),
         (None, None) => {
             let is_held_by_sender = |group: &Arc<Group>| {
-                let lease = group.read(|state| state.cursor(address.partition)?.cursor.unfinished_lease());
-                lease.is_some_and(|lease| sender.lease_ids.contains(&lease))
+                group.read(|state| state.leases_on(address.partition).any(|lease| sender.lease_ids.contains(&lease)))
             };
             senders_groups.iter().filter_map(|name| named(name)).max_by_key(is_held_by_sender)
         }

@@ -1,4 +1,4 @@
-//! Completing a message that is already behind the cursor is harmless: the reply to the first ack was lost.
+//! Completing a message that is finished already is harmless: the reply to the first ack was lost.
 //!
 //! An id can occur twice, as after the replay of a dead letter. If one copy has been delivered and is still open, the
 //! ack counts as a late one for that copy, and its refusal stands.
@@ -8,9 +8,11 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use freshq_protocol::{AckStatus, limits};
 
-use super::set::{AckSet, Acked};
+use super::decision::Decision;
+use super::set::{Ack, Acked};
 use crate::error::Result;
-use crate::model::{IdHash, Span};
+use crate::group::Group;
+use crate::model::{IdHash, Offset, Span};
 use crate::session::Session;
 use crate::storage::IdRun;
 
@@ -20,23 +22,24 @@ const LOOK_BACK: usize = limits::BATCH;
 /// further than there are ids to find.
 const FIRST_LOOK_MARGIN: usize = 100;
 
-/// A set on a cursor that has moved, with what its acks came to.
+/// A decision on a cursor that has moved.
 pub(super) struct Judged<'a> {
-    pub(super) set: &'a AckSet<'a>,
+    pub(super) group: &'a Group,
     /// From the cursor to the last message that has been delivered.
     pub(super) open: Span,
-    pub(super) results: &'a mut [Acked],
+    pub(super) decision: &'a mut Decision,
 }
 
 /// The refused completions on one cursor whose messages have not been found yet.
 struct Search<'a> {
+    group: &'a Group,
     open: Span,
     results_by_id: HashMap<IdHash, Vec<&'a mut Acked>>,
 }
 
-/// Turns the refusal of each completion whose message is behind the cursor into `AlreadyCompleted`.
-pub(super) async fn forgive_resends(session: &Session, judged: Vec<Judged<'_>>) -> Result<()> {
-    let mut searches = searches_for(judged);
+/// Turns the refusal of each completion whose message is finished into `AlreadyCompleted`.
+pub(super) async fn forgive_resends(session: &Session, acks: &[Ack<'_>], judged: Vec<Judged<'_>>) -> Result<()> {
+    let mut searches = searches_for(acks, judged);
     let near: Vec<Span> = searches.iter().map(Search::near_span).collect();
     session.resent_ids.read_each(&near, |index, runs| searches[index].take_in(runs)).await?;
 
@@ -46,13 +49,19 @@ pub(super) async fn forgive_resends(session: &Session, judged: Vec<Judged<'_>>) 
     session.resent_ids.read_each(&far, |index, runs| searches[index].take_in(runs)).await
 }
 
-fn searches_for(judged: Vec<Judged<'_>>) -> Vec<Search<'_>> {
+fn searches_for<'a>(acks: &[Ack<'_>], judged: Vec<Judged<'a>>) -> Vec<Search<'a>> {
     let mut searches = BTreeMap::new();
-    for Judged { set, open, results } in judged {
-        for (answer, result) in set.answers.iter().zip(results) {
-            if answer.status == AckStatus::Completed && matches!(result, Acked::Refused(_)) {
-                let search = searches.entry(open).or_insert(Search { open, results_by_id: HashMap::default() });
-                search.results_by_id.entry(answer.id).or_default().push(result);
+    for Judged { group, open, decision } in judged {
+        for (ack, result) in decision.acks.iter().map(|index| &acks[*index]).zip(&mut decision.results) {
+            if ack.status == AckStatus::Completed && matches!(result, Acked::Refused(_)) {
+                let search = Search { group, open, results_by_id: HashMap::default() };
+                searches
+                    .entry((group.id(), open))
+                    .or_insert(search)
+                    .results_by_id
+                    .entry(ack.id)
+                    .or_default()
+                    .push(result);
             }
         }
     }
@@ -71,15 +80,21 @@ impl Search<'_> {
     }
 
     fn take_in(&mut self, runs: &[IdRun]) {
-        let position = self.open.from;
-        let ids = || runs.iter().flat_map(IdRun::with_offsets);
-        for (_, open_id) in ids().filter(|(offset, _)| *offset >= position) {
-            self.results_by_id.remove(open_id);
+        let ids = runs.iter().flat_map(IdRun::with_offsets);
+        let found = ids.filter(|(_, id)| self.results_by_id.contains_key(id));
+        let (open, finished): (Vec<_>, Vec<_>) = found.partition(|(offset, _)| self.is_open(*offset));
+        for (_, id) in open {
+            self.results_by_id.remove(id);
         }
-        for (_, done_id) in ids().filter(|(offset, _)| *offset < position) {
-            for result in self.results_by_id.remove(done_id).unwrap_or_default() {
+        for (_, id) in finished {
+            for result in self.results_by_id.remove(id).unwrap_or_default() {
                 *result = Acked::AlreadyCompleted;
             }
         }
+    }
+
+    fn is_open(&self, offset: Offset) -> bool {
+        offset >= self.open.from
+            || self.group.read(|state| state.ranges().range_with(self.open.partition, offset).is_some())
     }
 }

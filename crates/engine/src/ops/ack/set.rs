@@ -1,6 +1,6 @@
 use freshq_protocol::AckStatus;
 
-use crate::group::ordered::Answer;
+use crate::group::answers::Answer;
 use crate::grouping::indexes_by_key;
 use crate::model::{IdHash, Lease, PartitionId};
 
@@ -12,7 +12,7 @@ pub struct Ack<'a> {
     pub group: Option<&'a str>,
     pub id: IdHash,
     pub status: AckStatus,
-    /// For how long the partition rests before the message comes again.
+    /// For how long the message rests before it comes again. In an ordered queue its partition rests with it.
     pub delay_ms: Option<u32>,
     /// Kept if the message becomes a dead letter.
     pub error: Option<&'a str>,
@@ -63,15 +63,6 @@ pub(crate) struct AckSet<'a> {
     pub(super) answers: Vec<Answer>,
 }
 
-impl AckSet<'_> {
-    /// Puts the results of its acks at their indexes among those of the request.
-    pub(crate) fn scatter(&self, own: &[Acked], all: &mut [Acked]) {
-        for (index, result) in self.indexes.iter().zip(own) {
-            all[*index] = *result;
-        }
-    }
-}
-
 impl<'a> Ack<'a> {
     fn address(&self) -> Address<'a> {
         Address { partition: self.partition, lease: self.lease, group: self.group }
@@ -82,11 +73,14 @@ impl<'a> Ack<'a> {
     }
 }
 
-pub(crate) fn gather<'a>(acks: &[Ack<'a>]) -> Vec<AckSet<'a>> {
-    let to_set = |indexes: Vec<usize>| AckSet {
-        address: acks[indexes[0]].address(),
-        answers: indexes.iter().map(|index| acks[*index].answer()).collect(),
-        indexes,
+/// Sorts the acks at these indexes into sets.
+pub(crate) fn gather<'a>(acks: &[Ack<'a>], indexes: &[usize]) -> Vec<AckSet<'a>> {
+    let to_set = |mut chosen: Vec<usize>| {
+        for index in &mut chosen {
+            *index = indexes[*index];
+        }
+        let answers = chosen.iter().map(|index| acks[*index].answer()).collect();
+        AckSet { address: acks[chosen[0]].address(), answers, indexes: chosen }
     };
-    indexes_by_key(acks, Ack::address).into_iter().map(to_set).collect()
+    indexes_by_key(indexes, |index| acks[*index].address()).into_iter().map(to_set).collect()
 }

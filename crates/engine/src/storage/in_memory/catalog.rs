@@ -6,7 +6,7 @@ use super::tables::{Entry, Tables};
 use crate::model::{
     Cursor, CursorKey, GroupId, GroupRecord, NewQueue, PartitionId, Queue, QueueId, QueueRecord, Subscription,
 };
-use crate::storage::types::SeekTarget;
+use crate::storage::types::{SeekTarget, StorageError, StorageResult};
 
 impl Tables {
     pub(super) fn queue_records(&self, only: Option<&[QueueId]>) -> Vec<QueueRecord> {
@@ -33,6 +33,9 @@ impl Tables {
             namespace: new.namespace.to_owned(),
             task: new.task.to_owned(),
             options: new.options.clone(),
+            ordered: true,
+            paused: false,
+            revision: 0,
             listed: new.listed,
             created_at: self.now,
         };
@@ -41,17 +44,35 @@ impl Tables {
         id
     }
 
-    pub(super) fn configure_queue(&mut self, new: &NewQueue<'_>) {
+    pub(super) fn configure_queue(&mut self, new: &NewQueue<'_>, revision: Option<i32>) -> StorageResult<()> {
         let id = self.ensure_queue(&NewQueue { listed: true, ..new.clone() });
+        let old = self.queues[&id].clone();
+        if revision.is_some_and(|revision| revision != old.revision) {
+            return Err(StorageError::Conflict);
+        }
+        if new.ordered != old.ordered {
+            self.change_ordering(id)?;
+        }
         let configured = Queue {
             namespace: new.namespace.to_owned(),
             task: new.task.to_owned(),
             options: new.options.clone(),
-            ..self.queues[&id].clone()
+            ordered: new.ordered,
+            ..old.clone()
         };
-        if configured != self.queues[&id] {
-            self.queues.insert(id, configured);
+        if configured != old {
+            self.queues.insert(id, Queue { revision: old.revision + 1, ..configured });
             self.journal.push(Entry::Queue(id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_paused(&mut self, queue: QueueId, group: Option<GroupId>, paused: bool) {
+        if let Some(group) = group {
+            self.change_group(group, |group| group.paused = paused);
+        } else if let Some(stored) = self.queues.get_mut(&queue) {
+            stored.paused = paused;
+            self.journal.push(Entry::Queue(queue));
         }
     }
 
@@ -83,6 +104,7 @@ impl Tables {
                     mode,
                     start_at: start.unwrap_or(self.now),
                     revision: 0,
+                    paused: false,
                     promise: None,
                     promise_state: State::Kept,
                     created_at: self.now,
@@ -105,6 +127,7 @@ impl Tables {
     pub(super) fn delete_group(&mut self, id: GroupId) -> u64 {
         let Some(group) = self.groups.remove(&id) else { return 0 };
         self.journal.push(Entry::Queue(group.queue));
+        self.ranges.retain(|key, _| key.cursor.group != id);
         let before = self.cursors.len();
         self.cursors.retain(|key, _| key.group != id);
         (before - self.cursors.len()) as u64
@@ -118,6 +141,14 @@ impl Tables {
         self.delete_group(old)
     }
 
+    /// Returns its new id. The group must exist.
+    pub(super) fn renumber_group(&mut self, old: GroupId) -> GroupId {
+        let id = GroupId(self.next_id() as i32);
+        self.groups.insert(id, GroupRecord { id, ..self.groups[&old].clone() });
+        self.groups.remove(&old);
+        id
+    }
+
     pub(super) fn seek(&mut self, group: GroupId, only: Option<PartitionId>, target: SeekTarget) -> u64 {
         let Some(queue) = self.groups.get(&group).map(|group| group.queue) else { return 0 };
         let logs = self.logs_of(queue).filter(|log| only.is_none_or(|only| only == log.partition.id));
@@ -127,14 +158,17 @@ impl Tables {
                 SeekTarget::Time(time) => self.logs[&key.partition].offset_at(time),
                 SeekTarget::End => self.logs[&key.partition].offset_at(Time(i64::MAX)),
             };
-            let cursor = self.cursors.entry(*key).or_default();
-            *cursor =
-                Cursor { version: cursor.version.next(), position, consumed: cursor.consumed, ..Cursor::default() };
+            let old = self.cursors.remove(key).unwrap_or_default();
+            let cursor = Cursor { version: old.version.next(), position, consumed: old.consumed, ..Cursor::default() };
+            self.cursors.insert(*key, Cursor { cancelled: self.count_cancelled(*key, &cursor), ..cursor });
         }
+        self.ranges.retain(|key, _| !keys.contains(&key.cursor));
         let moved = keys.len() as u64;
-        match only {
-            Some(_) => self.journal.push(Entry::Rows { writer: None, partitions: Vec::new(), cursors: keys }),
-            None => self.change_group(group, |group| group.revision += 1),
+        if only.is_some() && self.queues[&queue].ordered {
+            let (partitions, ranges, dues) = Default::default();
+            self.journal.push(Entry::Rows { writer: None, partitions, cursors: keys, ranges, dues });
+        } else {
+            self.change_group(group, |group| group.revision += 1);
         }
         moved
     }

@@ -18,9 +18,11 @@ impl Tables {
                 Entry::Queue(queue) => _ = changes.queues.insert(*queue),
                 Entry::Group(group) => _ = changes.groups.insert(*group),
                 Entry::Rows { writer, .. } if *writer == Some(reader) => {}
-                Entry::Rows { partitions, cursors, .. } => {
+                Entry::Rows { partitions, cursors, ranges, dues, .. } => {
                     changes.partitions.extend(partitions);
                     changes.cursors.extend(cursors);
+                    changes.ranges.extend(ranges);
+                    changes.dues.extend(dues);
                 }
                 Entry::Staged(id) if self.staged.contains_key(id) => _ = changes.first_staged.get_or_insert(*id),
                 Entry::Staged(_) => {}

@@ -3,10 +3,12 @@
 mod catalog;
 mod journal;
 mod link;
+mod ranges;
 mod reads;
 mod retention;
 mod storage;
 mod tables;
+mod timers;
 mod writes;
 
 pub use link::{Fate, Link, Trip};

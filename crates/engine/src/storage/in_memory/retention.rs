@@ -14,7 +14,8 @@ impl Tables {
             |place: &SweepPlace| *place > after && place.oldest < expiry.any_before.max(expiry.consumed_before);
         let place = self.logs_of(queue).filter_map(sweep_place).filter(is_due).min()?;
         let positions = self.positions_on(place.partition).map(|position| position.cursor.position);
-        let passed_by_all = positions.min().unwrap_or(Offset(0));
+        let open = self.ranges.iter().filter(|(key, _)| key.cursor.partition == place.partition);
+        let passed_by_all = positions.chain(open.map(|(_, range)| range.first)).min().unwrap_or(Offset(0));
 
         let log = self.logs.get_mut(&place.partition)?;
         let retained_before = log.segments.len();
@@ -28,7 +29,14 @@ impl Tables {
             }
         }
         if log.segments.len() < retained_before {
-            self.journal.push(Entry::Rows { writer: None, partitions: vec![place.partition], cursors: Vec::new() });
+            let first_retained = log.first_retained();
+            log.cancelled.retain(|offset| *offset >= first_retained);
+            let emptied = self.ranges.extract_if(.., |key, range| {
+                let is_leased = range.leased_until().is_some_and(|until| until > self.now);
+                key.cursor.partition == place.partition && range.end() <= first_retained && !is_leased
+            });
+            let ranges = emptied.map(|(key, _)| key).collect();
+            self.journal.push(Entry::for_all(vec![place.partition], ranges));
         }
         Some(place)
     }

@@ -10,14 +10,15 @@ use uuid::Uuid;
 use super::link::{Direct, Fate, Link, Trip};
 use super::tables::{Discovery, Tables};
 use crate::model::{
-    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, Moment,
-    NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, Selector, Span, StagedId, StartMode,
-    Subscription, WriterId, Written,
+    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
+    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
+    Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, WriterId, Written,
 };
 use crate::storage::contract::Storage;
 use crate::storage::types::{
-    BacklogPage, Changes, Expiry, IdRun, LockedRows, OldestMessage, OpenHead, Priority, ReadRequest, SeekTarget,
-    Snapshot, SpanRead, StagedMessage, StorageError, StorageResult, SweepPlace, WantedHead,
+    BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
+    OpenHead, PageLimits, Priority, RangePage, ReadRequest, SeekTarget, Snapshot, SpanRead, StagedMessage,
+    StorageError, StorageResult, SweepPlace, WantedHead,
 };
 
 /// What its clock says when it is made. From then on it follows the runtime's clock, which a test can pause.
@@ -154,6 +155,15 @@ impl Storage for MemoryStorage {
             .await
     }
 
+    async fn find_message(
+        &self,
+        queue: QueueId,
+        partition: Option<&str>,
+        id: IdHash,
+    ) -> StorageResult<Option<FoundMessage>> {
+        self.call(|tables| tables.find_message(queue, partition, id)).await
+    }
+
     async fn retained_messages(&self, queue: QueueId) -> StorageResult<u64> {
         self.call(|tables| tables.logs_of(queue).map(|log| log.first_retained().count_to(log.end) as u64).sum()).await
     }
@@ -179,6 +189,14 @@ impl Storage for MemoryStorage {
         self.call(|tables| tables.backlog_page(queue, group, after)).await
     }
 
+    async fn ranges(&self, keys: &[RangeKey]) -> StorageResult<Vec<StoredRange>> {
+        self.call(|tables| keys.iter().filter_map(|key| tables.stored_range(*key)).collect()).await
+    }
+
+    async fn range_page(&self, group: GroupId, after: Option<RangeKey>) -> StorageResult<RangePage> {
+        self.call(|tables| tables.range_page(group, after)).await
+    }
+
     async fn changes(&self, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
         self.call(|tables| tables.changes(reader, since)).await
     }
@@ -199,8 +217,18 @@ impl Storage for MemoryStorage {
         self.call(|tables| queues.iter().for_each(|queue| _ = tables.ensure_queue(queue))).await
     }
 
-    async fn configure_queue(&self, queue: &NewQueue<'_>) -> StorageResult<()> {
-        self.call(|tables| tables.configure_queue(queue)).await
+    async fn configure_queue(&self, queue: &NewQueue<'_>, revision: Option<i32>) -> StorageResult<()> {
+        self.call(|tables| tables.configure_queue(queue, revision)).await?
+    }
+
+    async fn set_paused(
+        &self,
+        epoch: Epoch,
+        queue: QueueId,
+        group: Option<GroupId>,
+        paused: bool,
+    ) -> StorageResult<()> {
+        self.call_in(epoch, |tables| tables.set_paused(queue, group, paused)).await
     }
 
     async fn delete_queue(&self, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
@@ -278,6 +306,34 @@ impl Storage for MemoryStorage {
         target: SeekTarget,
     ) -> StorageResult<u64> {
         self.call_in(epoch, |tables| tables.seek(group, only, target)).await
+    }
+
+    async fn lanes(&self) -> StorageResult<Vec<LaneDue>> {
+        self.call(|tables| tables.lanes()).await
+    }
+
+    async fn due_timers(&self, from: LaneDue, limits: PageLimits) -> StorageResult<DuePage<DueTimer>> {
+        self.call(|tables| tables.due_timers(from, limits)).await
+    }
+
+    async fn are_waiting(&self, timers: &[Arc<Timer>]) -> StorageResult<Vec<bool>> {
+        self.call(|tables| timers.iter().map(|timer| tables.is_waiting(timer)).collect()).await
+    }
+
+    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64> {
+        self.call(|tables| tables.purge_timers(tenant, queue, set_before)).await
+    }
+
+    async fn due_schedules(&self, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>> {
+        self.call(|tables| tables.due_schedules(limits)).await
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> StorageResult<()> {
+        self.call(|tables| tables.put_schedule(schedule)).await
+    }
+
+    async fn delete_schedule(&self, tenant: Uuid, name: &str) -> StorageResult<bool> {
+        self.call(|tables| tables.remove_schedule(tenant, name).is_some()).await
     }
 
     async fn find_dead_letters(

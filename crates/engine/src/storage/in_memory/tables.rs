@@ -1,11 +1,12 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use freshq_protocol::Time;
 use uuid::Uuid;
 
 use crate::model::{
-    Cursor, CursorKey, DeadLetter, DeadLetterId, Epoch, GroupId, GroupRecord, Offset, Partition, PartitionId, Position,
-    Queue, QueueId, Segment, StagedId, Subscription, Version, WriterId,
+    Cursor, CursorKey, DeadLetter, DeadLetterId, Epoch, GroupId, GroupRecord, LaneDue, Offset, OpenRange, Partition,
+    PartitionId, Position, Queue, QueueId, RangeKey, Schedule, ScheduleId, Segment, StagedId, Subscription, Timer,
+    TimerKey, Version, WriterId,
 };
 use crate::storage::types::{IdRun, LockedRows, StagedMessage, StorageError, StorageResult};
 
@@ -20,6 +21,9 @@ pub(super) struct Tables {
     pub(super) discoveries: BTreeMap<Discovery, Subscription>,
     pub(super) logs: BTreeMap<PartitionId, Log>,
     pub(super) cursors: BTreeMap<CursorKey, Cursor>,
+    pub(super) ranges: BTreeMap<RangeKey, OpenRange>,
+    pub(super) timers: BTreeMap<TimerKey, StoredTimer>,
+    pub(super) schedules: BTreeMap<ScheduleId, Schedule>,
     pub(super) dead_letters: BTreeMap<DeadLetterId, DeadLetter>,
     pub(super) staged: BTreeMap<StagedId, Staged>,
     /// A snapshot is a length of this.
@@ -46,6 +50,13 @@ pub(super) struct Log {
     pub(super) segments: VecDeque<Segment>,
     /// The ids of deleted segments.
     pub(super) spent: Vec<IdRun>,
+    pub(super) cancelled: BTreeSet<Offset>,
+}
+
+#[derive(Clone)]
+pub(super) struct StoredTimer {
+    pub(super) timer: Timer,
+    pub(super) set_at: Time,
 }
 
 #[derive(Clone)]
@@ -64,8 +75,17 @@ pub(super) enum Entry {
         writer: Option<WriterId>,
         partitions: Vec<PartitionId>,
         cursors: Vec<CursorKey>,
+        ranges: Vec<RangeKey>,
+        dues: Vec<LaneDue>,
     },
     Staged(StagedId),
+}
+
+impl Entry {
+    /// It tells every reader to read these partitions and ranges again.
+    pub(super) fn for_all(partitions: Vec<PartitionId>, ranges: Vec<RangeKey>) -> Self {
+        Self::Rows { writer: None, partitions, cursors: Vec::new(), ranges, dues: Vec::new() }
+    }
 }
 
 impl Tables {

@@ -1,13 +1,13 @@
 //! Writing messages and cursors.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use freshq_protocol::Time;
 
 use super::tables::{Entry, Log, Tables};
 use crate::model::{
     Append, Appended, Atomicity, Commit, Condition, Cursor, CursorKey, CursorUpdate, DeadLetter, DeadLetterId, Hold,
-    NewDeadLetter, Offset, Partition, PartitionId, Segment, Version, WriterId, Written,
+    NewDeadLetter, Offset, Partition, PartitionId, RangeKey, Segment, Version, WriterId, Written,
 };
 use crate::storage::types::{LockedRows, OpenHead, StorageError, StorageResult, WantedHead};
 
@@ -31,7 +31,7 @@ impl Tables {
 
     pub(super) fn commit(&mut self, writer: WriterId, commit: &Commit) -> StorageResult<Written> {
         let partitions: Vec<PartitionId> = commit.appends.iter().map(|append| append.partition.id).collect();
-        let cursors: Vec<CursorKey> = commit.cursor_updates.iter().map(|update| update.key).collect();
+        let cursors: Vec<CursorKey> = commit.moves().collect();
         let locked = self.find_locked(&partitions, &cursors);
         if !locked.heads.is_empty() || !locked.cursors.is_empty() {
             return Err(StorageError::Locked);
@@ -43,13 +43,24 @@ impl Tables {
         let written = Written {
             appends: commit.appends.iter().map(|append| self.append(append)).collect(),
             cursor_updates: commit.cursor_updates.iter().map(|update| self.update_cursor(update)).collect(),
+            range_updates: commit.range_updates.iter().map(|update| self.update_range(update)).collect(),
+            takes: commit.takes.iter().map(|take| self.take(take)).collect(),
+            timer_changes: self.write_timers(commit),
         };
+        for cancellation in &commit.cancellations {
+            self.cancel(cancellation);
+        }
         for letter in &commit.dead_letters {
             self.add_dead_letter(letter);
         }
         self.dead_letters.retain(|id, _| !commit.replayed.contains(id));
         self.staged.retain(|id, _| !commit.unstaged.contains(id));
-        self.journal.push(Entry::Rows { writer: Some(writer), partitions, cursors });
+        let created = commit
+            .takes
+            .iter()
+            .flat_map(|take| take.ranges.iter().map(|new| RangeKey { cursor: take.key, id: new.id }));
+        let ranges = commit.range_updates.iter().map(|update| update.key).chain(created).collect();
+        self.journal.push(Entry::Rows { writer: Some(writer), partitions, cursors, ranges, dues: commit.dues() });
         Ok(written)
     }
 
@@ -62,6 +73,7 @@ impl Tables {
             newest: Time::EPOCH,
             segments: VecDeque::new(),
             spent: Vec::new(),
+            cancelled: BTreeSet::new(),
         };
         self.logs.insert(id, log);
         id
@@ -72,6 +84,9 @@ impl Tables {
         let unstaged = self.staged.keys().filter(|id| commit.unstaged.contains(id));
         commit.appends.iter().all(|append| self.may_append(append))
             && commit.cursor_updates.iter().all(|update| self.may_update(update))
+            && commit.range_updates.iter().all(|update| self.may_update_range(update))
+            && commit.cancellations.iter().all(|cancellation| self.may_cancel(cancellation))
+            && self.may_write_timers(commit)
             && replayed.count() == commit.replayed.len()
             && unstaged.count() == commit.unstaged.len()
     }

@@ -1,6 +1,7 @@
 //! Each story has queues of its own, so any of them can run side by side.
 
 mod consuming;
+mod controls;
 mod deletion;
 mod pipeline;
 mod poison;
@@ -8,6 +9,7 @@ mod pushing;
 mod retention;
 mod seeking;
 mod starting;
+mod timers;
 
 use futures_util::future::{FutureExt, join_all};
 
@@ -17,6 +19,7 @@ use crate::world::World;
 pub(crate) async fn tell_some(world: &World) {
     let mut stories = vec![
         consuming::tell(world).boxed_local(),
+        controls::tell(world).boxed_local(),
         deletion::tell(world).boxed_local(),
         pipeline::tell(world).boxed_local(),
         poison::tell(world).boxed_local(),
@@ -24,6 +27,7 @@ pub(crate) async fn tell_some(world: &World) {
         retention::tell(world).boxed_local(),
         seeking::tell(world).boxed_local(),
         starting::tell(world).boxed_local(),
+        timers::tell(world).boxed_local(),
     ];
     fastrand::shuffle(&mut stories);
     stories.truncate(2);

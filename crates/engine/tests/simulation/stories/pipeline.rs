@@ -62,8 +62,13 @@ async fn process(world: &World, batch: &Batch) {
         outputs.push(Message { frame: Frame { payload: input.id.as_bytes(), ..output.frame }, ..output });
     }
     let required_leases = Vec::from_iter(batch.lease.filter(|_| chance(0.5)));
-    let transaction =
-        Transaction { tenant: TENANT, messages: &outputs, acks: &acks, required_leases: &required_leases };
+    let transaction = Transaction {
+        tenant: TENANT,
+        messages: &outputs,
+        acks: &acks,
+        required_leases: &required_leases,
+        ..Transaction::default()
+    };
 
     let reply = world.ask(async |engine| engine.transact(transaction).await).await;
     let Some(outcome) = reply.value.filter(|_| !world.may_lose(reply.when)) else { return };

@@ -77,6 +77,7 @@ async fn stage(world: &World) -> Vec<String> {
             partition: any_partition().to_owned(),
             transaction_id: id.clone(),
             payload: id.clone(),
+            deliver_at: None,
         });
         if !world.may_lose(Period::since(staged_at)) {
             ids.push(id);

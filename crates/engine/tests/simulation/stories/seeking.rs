@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use freshq_engine::GroupDeletion;
 use freshq_engine::storage::SeekTarget;
-use freshq_protocol::Time;
+use freshq_protocol::{QueueOptions, Time};
 
-use crate::client::{Batch, Reader, TENANT, push_one};
+use crate::client::{Batch, Reader, TENANT, configure, push_one};
 use crate::network::one_of;
 use crate::stored;
 use crate::world::World;
@@ -21,6 +21,7 @@ enum Change {
 }
 
 pub(super) async fn tell(world: &World) {
+    configure(world, QUEUE, QueueOptions::default()).await;
     let reader = Reader::new(QUEUE, "g");
     let mut all = BTreeSet::new();
     while world.is_stormy() {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use freshq_engine::Pop;
 use freshq_engine::model::Subscription;
-use freshq_protocol::{Promise, PromiseRequest};
+use freshq_protocol::{Promise, PromiseRequest, QueueOptions};
 
-use crate::client::{Reader, new_id, push_one};
+use crate::client::{Reader, configure, new_id, push_one};
 use crate::network::chance;
 use crate::stored;
 use crate::world::World;
@@ -15,6 +15,7 @@ use crate::world::World;
 const QUEUE: &str = "starting";
 
 pub(super) async fn tell(world: &World) {
+    configure(world, QUEUE, QueueOptions::default()).await;
     push_one(world, QUEUE).await;
     while world.is_stormy() {
         let group = new_id();

@@ -102,23 +102,36 @@ function confirmed(question) {
 }
 
 /**
+ * A field of a request's body. JSON goes in as it was typed, so that its numbers keep their digits.
  * @param {HTMLInputElement} input
- * @returns {string | number | boolean | undefined}
+ * @returns {string}
+ */
+function fieldOf(input) {
+  const json = "json" in input.dataset ? input.value : JSON.stringify(valueOf(input));
+  return `${JSON.stringify(input.name)}:${json}`;
+}
+
+/**
+ * @param {HTMLInputElement} input
+ * @returns {string | number | boolean | null}
  */
 function valueOf(input) {
   if (input.type === "checkbox") return input.checked;
   if (input.type === "number") return input.valueAsNumber;
   if (input.type === "datetime-local") return new Date(input.value).toISOString();
-  return input.value || undefined;
+  return input.value || null;
 }
 
 /** @param {HTMLFormElement} form */
 async function send(form) {
   const { api = "", method = "POST", confirm, done = "", then } = form.dataset;
   if (confirm && !(await confirmed(confirm))) return;
-  const body = Object.fromEntries([...form.querySelectorAll("input")].map((input) => [input.name, valueOf(input)]));
-  const outcome = await request(api, { method, body: JSON.stringify(body) })
-    .then(async (response) => (response.ok ? null : (await response.json()).error))
+  const inputs = [...form.querySelectorAll("input")];
+  const path = inputs.filter((input) => "inPath" in input.dataset).map((input) => encodeURIComponent(input.value));
+  const fields = inputs.filter((input) => !("inPath" in input.dataset)).map(fieldOf);
+  const outcome = await request([api, ...path].join("/"), { method, body: `{${fields.join(",")}}` })
+    .then((response) => response.json())
+    .then((reply) => reply.error ?? (reply.ok === false ? reply.reason : null))
     .catch(() => "The broker did not answer, so this may or may not have been done.");
   const notice = element("notice", HTMLElement);
   notice.textContent = outcome ?? done;

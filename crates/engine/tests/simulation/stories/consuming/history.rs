@@ -4,7 +4,7 @@ use freshq_engine::Acked;
 use freshq_engine::model::{Lease, PartitionId};
 use freshq_protocol::AckStatus;
 
-use crate::client::{Batch, LEASE, Received};
+use crate::client::{Batch, LEASE, Order, Received};
 use crate::network::CLOCK_ERROR;
 use crate::stored::Stored;
 use crate::world::{Period, World};
@@ -51,13 +51,16 @@ impl SentAck {
 
 impl History {
     /// `stored` is all that the queue holds in the end, when the group has done everything.
-    pub(super) fn check(&self, world: &World, group: &str, stored: &[Stored]) {
+    pub(super) fn check(&self, world: &World, order: Order, group: &str, stored: &[Stored]) {
         let is_for_group = |message: &&Stored| message.only_group.as_deref().is_none_or(|only| only == group);
         let stored: Vec<&Stored> = stored.iter().filter(is_for_group).collect();
         for batch in self.batches.iter().filter(|batch| !world.may_lose(batch.when)) {
-            self.check_order(batch, &stored);
+            match order {
+                Order::Kept => self.check_order(batch, &stored),
+                Order::None => check_are_stored(batch, &stored),
+            }
             self.check_nothing_finished_returns(world, batch);
-            self.check_lease_is_exclusive(world, batch);
+            self.check_lease_is_exclusive(world, order, batch);
         }
         for message in &stored {
             let acks = || self.acks.iter().filter(|ack| ack.message.id == message.id);
@@ -94,18 +97,42 @@ impl History {
         }
     }
 
-    /// Nobody else gets the partition while the lease is surely live, unless an ack may have ended it.
-    fn check_lease_is_exclusive(&self, world: &World, batch: &Batch) {
+    /// Nobody else gets the partition, or without order the message, while the lease is surely live, unless an ack
+    /// may have ended it.
+    fn check_lease_is_exclusive(&self, world: &World, order: Order, batch: &Batch) {
         let surely_live_until = batch.when.start + LEASE - CLOCK_ERROR;
-        let others = self.batches.iter().filter(|other| other.partition == batch.partition);
-        for other in others.filter(|other| batch.when.end < other.when.start && other.when.end < surely_live_until) {
-            let between = Period { start: batch.when.start, end: other.when.end };
-            let may_have_ended_it = |ack: &SentAck| {
-                let is_for_lease = ack.lease.is_none_or(|lease| Some(lease) == batch.lease);
-                is_for_lease && ack.partition == batch.partition && ack.may_have_applied() && ack.when.overlaps(between)
-            };
-            let is_explained = world.may_lose(between) || self.acks.iter().any(may_have_ended_it);
-            assert!(is_explained, "{other:?} was given out under the lease of {batch:?}");
+        let is_held = |message: &&Received| {
+            order == Order::Kept || batch.messages.iter().any(|held| held.offset == message.offset)
+        };
+        let others =
+            self.batches.iter().filter(|other| other.partition == batch.partition && other.lease != batch.lease);
+        for other in others.filter(|other| batch.when.end <= other.when.end && other.when.end < surely_live_until) {
+            if order == Order::Kept && other.when.start <= batch.when.end {
+                continue;
+            }
+            let between = Period { start: batch.when.start.min(other.when.start), end: other.when.end };
+            for message in other.messages.iter().filter(is_held) {
+                let may_have_ended_it = |ack: &SentAck| {
+                    let is_for_lease = ack.lease.is_none_or(|lease| Some(lease) == batch.lease);
+                    let is_for_message = order == Order::Kept || ack.message.id == message.id;
+                    let is_aimed_at_it = is_for_lease && is_for_message && ack.partition == batch.partition;
+                    is_aimed_at_it && ack.may_have_applied() && ack.when.overlaps(between)
+                };
+                // A reply can be so slow that its own lease had ended before the other's began.
+                let may_have_come_first = other.when.start + LEASE - CLOCK_ERROR <= batch.when.end;
+                let is_explained =
+                    may_have_come_first || world.may_lose(between) || self.acks.iter().any(may_have_ended_it);
+                assert!(is_explained, "{other:?} was given out under the lease of {batch:?}");
+            }
         }
+    }
+}
+
+fn check_are_stored(batch: &Batch, stored: &[&Stored]) {
+    assert!(batch.messages.is_sorted_by(|a, b| a.offset < b.offset), "{batch:?} has a message twice");
+    for given in &batch.messages {
+        let is_it =
+            |one: &&Stored| one.partition == batch.partition && one.offset == given.offset && one.id == given.id;
+        assert!(stored.iter().any(is_it), "{given:?} is not stored for this group");
     }
 }

@@ -12,7 +12,7 @@ use futures_util::future::{join, join_all, join3};
 use tokio::time::sleep;
 
 use self::history::{History, SentAck};
-use crate::client::{Batch, Reader, TENANT, configure, keep_pushing};
+use crate::client::{Batch, Order, Reader, TENANT, configure, keep_pushing};
 use crate::network::{chance, millis, one_of};
 use crate::stored;
 use crate::world::World;
@@ -20,9 +20,10 @@ use crate::world::World;
 const QUEUE: &str = "consuming";
 
 pub(super) async fn tell(world: &World) {
-    configure(world, QUEUE, QueueOptions { retry_limit: 1, ..QueueOptions::default() }).await;
+    let order = configure(world, QUEUE, QueueOptions { retry_limit: 1, ..QueueOptions::default() }).await;
     let groups = ["billing", "audit"].map(|name| Consumers {
         world,
+        order,
         reader: Reader::new(QUEUE, name),
         history: RefCell::default(),
     });
@@ -36,7 +37,7 @@ pub(super) async fn tell(world: &World) {
 
     let stored = stored::messages(world, QUEUE).await;
     for group in &groups {
-        group.history.borrow().check(world, group.reader.group, &stored);
+        group.history.borrow().check(world, order, group.reader.group, &stored);
         let depths = world.ask_each(async |engine| depth(engine, group.reader).await).await;
         assert!(depths.iter().all(|depth| *depth == 0), "brokers see the depths {depths:?} when all is done");
     }
@@ -64,6 +65,7 @@ async fn keep_replaying(world: &World) {
 
 struct Consumers<'a> {
     world: &'a World,
+    order: Order,
     reader: Reader<'a>,
     history: RefCell<History>,
 }
@@ -78,6 +80,11 @@ impl Consumers<'_> {
     }
 
     async fn handle(&self, batch: &Batch) {
+        let mut batch = batch.clone();
+        if self.order == Order::None {
+            fastrand::shuffle(&mut batch.messages);
+        }
+        let batch = &batch;
         let mut acks = batch.complete_all();
         if self.world.is_stormy() {
             let some = fastrand::usize(1..=acks.len());

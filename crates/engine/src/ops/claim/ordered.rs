@@ -1,29 +1,23 @@
-//! Turns reservations into a delivery: it reads their messages, and then writes their cursors.
+//! A claim on ordered queues: it reads the messages of its reservations, and then writes their cursors.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use freshq_protocol::Time;
-use tokio::sync::oneshot;
 
-use super::delivery::{Delivery, Run};
+use super::task::{Claimed, PAUSE_AFTER_REFUSAL_SECONDS, PAUSE_WHILE_BLOCKED_SECONDS, PAUSE_WHILE_LOCKED};
 use crate::commit::Outcome;
 use crate::error::{Error, Result};
-use crate::group::Group;
-use crate::group::ordered::{ClaimEnding, ClaimPlan, Reservation, Terms};
+use crate::group::backlog::ClaimEnding;
+use crate::group::ordered::{ClaimPlan, Reservation};
+use crate::group::{Group, Terms};
 use crate::memory::SMALL_BYTES;
 use crate::model::{Commit, CursorUpdate, Lease, LeaseId};
+use crate::ops::delivery::{Delivery, Run};
 use crate::session::Session;
 use crate::storage::{ReadEnd, SpanRead, StorageError};
 
-/// A statement failed, or the storage's clock did not agree that a lease or a delay had ended.
-const PAUSE_AFTER_REFUSAL_SECONDS: f64 = 0.005;
-pub(super) const PAUSE_WHILE_LOCKED: Duration = Duration::from_millis(100);
-/// A segment is damaged, or the storage will not take a dead letter. Trying again soon would only fail other pops.
-const PAUSE_WHILE_BLOCKED_SECONDS: f64 = 5.0;
-
 /// A reservation, and how it will be released.
-pub(super) struct Slot {
+pub(in crate::ops) struct Slot {
     group: Arc<Group>,
     reservation: Reservation,
     ending: ClaimEnding,
@@ -31,7 +25,7 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn new(group: &Arc<Group>, reservation: Reservation, now: Time) -> Self {
+    pub(in crate::ops) fn new(group: &Arc<Group>, reservation: Reservation, now: Time) -> Self {
         // This stands if the claim fails half-way.
         let ending = ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS));
         Self { group: group.clone(), reservation, ending, is_locked: false }
@@ -54,19 +48,11 @@ impl Slot {
     }
 }
 
-pub(super) struct Claim {
-    pub(super) slots: Vec<Slot>,
-    pub(super) terms: Terms,
+pub(in crate::ops) struct OrderedClaim {
+    pub(in crate::ops) slots: Vec<Slot>,
+    pub(in crate::ops) terms: Terms,
     /// Whether its lease counts as a worker.
-    pub(super) is_worker: bool,
-}
-
-pub(super) enum Claimed {
-    Delivery(Delivery),
-    /// It has only lost races, or skipped messages of other groups.
-    Nothing,
-    /// It has nothing, and another transaction holds a cursor that it needed.
-    Locked,
+    pub(in crate::ops) is_worker: bool,
 }
 
 struct PlannedDelivery {
@@ -97,29 +83,12 @@ struct Plans {
     failure: Option<Error>,
 }
 
-impl Claim {
-    /// The claim is a task of its own, so it ends properly even if this future is dropped, and then hands back what
-    /// it took.
-    pub(super) async fn run(self, session: &Arc<Session>) -> Result<Claimed> {
-        let (reply_to, reply) = oneshot::channel();
-        let task_session = session.clone();
-        session.context.spawn(async move {
-            let session = task_session;
-            let outcome = self.claim_and_release(&session).await;
-            let Err(unsent) = reply_to.send(outcome) else { return };
-            if let Ok(Claimed::Delivery(unwanted)) = unsent {
-                // If this fails, the lease runs out instead. With `autoAck` the messages are then not delivered at all.
-                let _ = session.committer.update_cursors(unwanted.runs.iter().map(Run::undo).collect()).await;
-            }
-        });
-        reply.await.unwrap_or(Err(Error::Unavailable))
-    }
-
-    async fn claim_and_release(mut self, session: &Session) -> Result<Claimed> {
-        let outcome = self.claim(session).await;
+impl OrderedClaim {
+    pub(in crate::ops) async fn run(mut self, session: Arc<Session>) -> Result<Claimed> {
+        let outcome = self.claim(&session).await;
         let now = session.now();
         for Slot { group, reservation, ending, .. } in self.slots {
-            group.change(now, |state| state.release(reservation.key.partition, ending, now));
+            group.change(now, |state| state.release(reservation.key.partition, reservation.span().len(), ending, now));
         }
         outcome
     }
@@ -175,7 +144,7 @@ impl Claim {
         }
         match reservation.plan(&read.segments, now) {
             ClaimPlan::Deliver(messages) => {
-                let run = Run::new(reservation, messages, read.segments);
+                let run = Run::ordered(reservation, messages, read.segments);
                 plans.deliveries.push(PlannedDelivery { slot: index, run });
             }
             ClaimPlan::Skip(update) => plans.skips.push(PlannedSkip { slot: index, update }),
@@ -236,7 +205,7 @@ impl Claim {
             Ok(_) => Outcome::Applied(()),
             Err(Error::Storage(StorageError::Locked)) => Outcome::Locked,
             Err(Error::Storage(StorageError::Conflict)) => {
-                session.positions.refresh(vec![slot.reservation.key]).await?;
+                session.positions.refresh(vec![slot.reservation.key.into()]).await?;
                 Outcome::Stale
             }
             Err(error @ Error::Storage(StorageError::Rejected(_))) => {
@@ -250,7 +219,10 @@ impl Claim {
     }
 
     async fn reread(&mut self, session: &Session, indexes: &[usize]) -> Result<()> {
-        session.positions.refresh(indexes.iter().map(|index| self.slots[*index].reservation.key).collect()).await?;
+        session
+            .positions
+            .refresh(indexes.iter().map(|index| self.slots[*index].reservation.key.into()).collect())
+            .await?;
         for index in indexes {
             self.slots[*index].end_with(Outcome::Stale, session.now());
         }

@@ -17,6 +17,20 @@ pub(crate) struct OpenMessage {
     pub(crate) is_replay: bool,
 }
 
+impl OpenMessage {
+    #[inline]
+    pub(crate) fn at(segment: &Segment, offset: Offset) -> Self {
+        let index = segment.first.count_to(offset);
+        Self {
+            offset,
+            created_at: segment.created_at,
+            id: segment.frames.ids()[index],
+            bytes: segment.frames.size_of(index..index + 1) as u32,
+            is_replay: segment.frames.is_replay(index),
+        }
+    }
+}
+
 /// The messages of `span`, without those that are for another group or are dead letters already.
 pub(crate) fn open_messages(segments: &[Segment], span: Span, cursor: &Cursor, group: &str) -> Vec<OpenMessage> {
     let count = segments.last().map_or(0, |last| span.from.count_to(last.end().min(span.to)));
@@ -25,24 +39,22 @@ pub(crate) fn open_messages(segments: &[Segment], span: Span, cursor: &Cursor, g
         for offset in segment.offsets_in(span) {
             let index = segment.first.count_to(offset);
             if segment.frames.is_for(index, group) && !cursor.skips(offset) {
-                messages.push(OpenMessage {
-                    offset,
-                    created_at: segment.created_at,
-                    id: segment.frames.ids()[index],
-                    bytes: segment.frames.size_of(index..index + 1) as u32,
-                    is_replay: segment.frames.is_replay(index),
-                });
+                messages.push(OpenMessage::at(segment, offset));
             }
         }
     }
     messages
 }
 
-/// How many of these messages have waited longer than their group's promise.
+/// Whether a message had waited longer than its group's promise by this time.
+pub(crate) fn is_late(message: &OpenMessage, queue: &Queue, group: &GroupRecord, time: Time) -> bool {
+    let delay = f64::from(queue.options.delayed_processing);
+    group.promise.is_some_and(|promise| time.since(message.created_at) > promise.max_lag_seconds + delay)
+}
+
+/// How many of these messages, which are in order, are late.
 pub(crate) fn count_late(messages: &[OpenMessage], queue: &Queue, group: &GroupRecord, now: Time) -> usize {
-    let Some(promise) = group.promise else { return 0 };
-    let allowed_seconds = promise.max_lag_seconds + f64::from(queue.options.delayed_processing);
-    messages.partition_point(|message| now.since(message.created_at) > allowed_seconds)
+    messages.partition_point(|message| is_late(message, queue, group, now))
 }
 
 /// Counts the memory of all [`LeasedMessages`]. Past its budget a lease is not remembered, and its acks read the

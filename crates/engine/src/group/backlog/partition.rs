@@ -2,30 +2,38 @@
 
 use std::sync::Arc;
 
-use freshq_protocol::{QueueOptions, Time};
+use freshq_protocol::Time;
 
-use super::leased::LeasedMessages;
-use crate::model::{Cursor, LeaseId, Offset};
+use crate::group::leased::LeasedMessages;
+use crate::model::{Cursor, LeaseId, Offset, Queue};
 
 /// The options of a queue that decide when a partition is ready.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct HoldRules {
     /// From `delayedProcessing` and `windowBuffer`.
-    hold_seconds: u32,
+    pub(super) hold_seconds: u32,
+    /// Whether several claims may take from a partition at once, as in an unordered queue.
+    pub(super) shares_partitions: bool,
     /// With `maxDeliveries`, a message that may be killing its consumers travels alone, so no other is blamed with it.
-    isolates_suspects: bool,
+    pub(super) isolates_suspects: bool,
 }
 
 impl HoldRules {
-    pub(crate) fn of(options: &QueueOptions) -> Self {
+    pub(crate) fn of(queue: &Queue) -> Self {
+        let options = &queue.options;
         Self {
+            shares_partitions: !queue.ordered,
             hold_seconds: options.delayed_processing.max(options.window_buffer),
             isolates_suspects: options.max_deliveries > 0,
         }
     }
 
+    pub(crate) fn isolates_suspects(self) -> bool {
+        self.isolates_suspects
+    }
+
     /// When a partition may go, if its first waiting message was created at this time.
-    pub(super) fn released_at(self, created_at: Time) -> Option<Time> {
+    pub(crate) fn released_at(self, created_at: Time) -> Option<Time> {
         (self.hold_seconds > 0).then(|| created_at.plus(self.hold_seconds.into()))
     }
 }
@@ -39,8 +47,8 @@ pub(crate) struct PartitionState {
     pub(crate) oldest: Time,
     /// Kept if this broker gave the lease or has had an ack under it, and had room.
     pub(super) leased: Option<Box<LeasedMessages>>,
-    /// A claim is on its way to the storage.
-    pub(super) is_reserved: bool,
+    /// Claims for this many messages are on their way to the storage.
+    pub(super) reserved: usize,
     /// A claim failed in a way that trying again at once would not mend.
     pub(super) paused_until: Option<Time>,
     /// Its next messages did not fit in a reply beside those of other partitions.
@@ -52,6 +60,7 @@ pub(crate) struct PartitionState {
 /// All that the backlog needs to know of a partition at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Status {
+    /// Without the messages that are cancelled.
     pub(super) depth: u64,
     pub(super) leased: u64,
     pub(super) lease: Option<LeaseId>,
@@ -97,7 +106,7 @@ impl PartitionState {
             end: Offset(0),
             oldest: Time::EPOCH,
             leased: None,
-            is_reserved: false,
+            reserved: 0,
             paused_until: None,
             needs_own_reply: false,
             indexed: Status::default(),
@@ -113,17 +122,18 @@ impl PartitionState {
         if depth == 0 {
             return Status::default();
         }
-        let behind = Status { depth, oldest: Some(self.oldest), ..Status::default() };
+        let uncancelled = depth.saturating_sub(self.cursor.cancelled.into());
+        let behind = Status { depth: uncancelled, oldest: Some(self.oldest), ..Status::default() };
         if let Some(lease) = self.cursor.live_lease(now) {
             return Status {
-                leased: depth.min(self.cursor.position.count_to(self.cursor.lease_end()) as u64),
+                leased: uncancelled.min(self.cursor.position.count_to(self.cursor.lease_end()) as u64),
                 lease: Some(lease),
                 changes_at: self.cursor.held_until(),
                 readiness: Readiness::Taken,
                 ..behind
             };
         }
-        if self.is_reserved {
+        if self.reserved > 0 && (!rules.shares_partitions || self.reserved as u64 >= depth) {
             return Status { readiness: Readiness::Taken, ..behind };
         }
         let ready_at = self.cursor.held_until().max(self.paused_until).max(rules.released_at(self.oldest));

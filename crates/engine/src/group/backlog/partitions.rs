@@ -6,43 +6,27 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use freshq_protocol::Time;
 
-use super::leased::{LeasedMessages, OpenMessage};
 use super::partition::{HoldRules, PartitionState, Readiness, Status};
 use super::turns::{Timed, Turns, reindex};
+use crate::group::leased::{LeasedMessages, OpenMessage};
+use crate::group::wakeups::Wakeups;
+use crate::group::wanted::PopLimits;
 use crate::model::{Cursor, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position, Segment};
 
-/// What a pop has room for.
-#[derive(Clone, Copy, Debug)]
-pub struct PopLimits {
-    messages: usize,
-    partitions: usize,
-    has_taken_any: bool,
-}
-
-impl PopLimits {
-    pub const fn new(messages: usize, partitions: usize) -> Self {
-        Self { messages, partitions, has_taken_any: false }
-    }
-
-    pub fn messages(&self) -> usize {
-        self.messages
-    }
-
-    pub fn partitions(&self) -> usize {
-        self.partitions
-    }
-
-    pub(crate) fn is_met(&self) -> bool {
-        self.messages == 0 || self.partitions == 0
-    }
-}
-
-/// A partition that was set aside for one claim.
+/// Messages after a cursor that were set aside for one claim.
 pub(crate) struct Reserved {
     pub(crate) partition: PartitionId,
     pub(crate) name: Arc<str>,
     pub(crate) cursor: Cursor,
     pub(crate) up_to: Offset,
+    /// When the message at the cursor was created.
+    pub(crate) oldest: Time,
+}
+
+impl Reserved {
+    pub(crate) fn count(&self) -> usize {
+        self.cursor.position.count_to(self.up_to)
+    }
 }
 
 /// How a reservation ended.
@@ -67,17 +51,6 @@ pub(crate) struct CursorView {
     pub(crate) leased: Option<Arc<[OpenMessage]>>,
 }
 
-/// Whom the changes so far should wake.
-#[derive(Debug, Default)]
-pub(crate) struct Wakeups {
-    /// One of the pops that take any partition.
-    pub(crate) any_partition: bool,
-    /// One of the pops that wait for each of these.
-    pub(crate) named_partitions: Vec<Arc<str>>,
-    /// The loop that bounds how many partitions are kept in memory.
-    pub(crate) partitions_added: usize,
-}
-
 #[derive(Default)]
 struct HeldLease {
     partitions: IdSet<PartitionId>,
@@ -85,7 +58,7 @@ struct HeldLease {
 }
 
 #[derive(Default)]
-pub(crate) struct OrderedBacklog {
+pub(crate) struct Partitions {
     rules: HoldRules,
     /// Every partition with a backlog, and some without, which spares a read at their next push.
     partitions: IdMap<PartitionId, PartitionState>,
@@ -105,7 +78,7 @@ pub(crate) struct OrderedBacklog {
     wakeups: Wakeups,
 }
 
-impl OrderedBacklog {
+impl Partitions {
     pub(crate) fn new(rules: HoldRules, now: Time) -> Self {
         Self { rules, changed_at: now, ..Self::default() }
     }
@@ -176,7 +149,7 @@ impl OrderedBacklog {
         is_exact
     }
 
-    /// Each partition gives all that it has, up to what is still wanted.
+    /// For an ordered queue. Each partition gives all that it has, up to what is still wanted.
     pub(crate) fn reserve(&mut self, only: Option<&str>, wanted: &mut PopLimits, now: Time) -> Vec<Reserved> {
         self.wake_due(now);
         if let Some(name) = only {
@@ -193,7 +166,25 @@ impl OrderedBacklog {
         reserved
     }
 
-    pub(crate) fn release(&mut self, partition: PartitionId, ending: ClaimEnding, now: Time) {
+    /// Reserves as many of a ready partition's messages as are wanted, and as no other claim has reserved.
+    pub(crate) fn reserve_messages(
+        &mut self,
+        partition: PartitionId,
+        wanted: &mut PopLimits,
+        now: Time,
+    ) -> Option<Reserved> {
+        let state =
+            self.partitions.get(&partition).filter(|state| state.indexed.is_ready() && wanted.messages() > 0)?;
+        let count = wanted.messages().min(state.depth() as usize - state.reserved);
+        wanted.count_messages(count);
+        let up_to = state.cursor.position + count;
+        let reserved =
+            Reserved { partition, name: state.name.clone(), cursor: state.cursor.clone(), up_to, oldest: state.oldest };
+        self.change(partition, now, |state| state.reserved += count);
+        Some(reserved)
+    }
+
+    pub(crate) fn release(&mut self, partition: PartitionId, count: usize, ending: ClaimEnding, now: Time) {
         if let ClaimEnding::Leased { lease, is_worker: true, .. } = ending
             && let Some(held) = self.leases.get_mut(&lease).filter(|held| !held.is_worker)
         {
@@ -201,7 +192,7 @@ impl OrderedBacklog {
             self.worker_leases += 1;
         }
         self.change(partition, now, |state| {
-            state.is_reserved = false;
+            state.reserved = state.reserved.saturating_sub(count);
             state.paused_until = None;
             state.needs_own_reply = matches!(ending, ClaimEnding::NeedsOwnReply);
             match ending {
@@ -250,7 +241,7 @@ impl OrderedBacklog {
     }
 
     pub(crate) fn drop_idle(&mut self) {
-        self.partitions.retain(|_, state| state.depth() > 0 || state.is_reserved);
+        self.partitions.retain(|_, state| state.depth() > 0 || state.reserved > 0);
         self.partitions.shrink_to(2 * self.partitions.len());
         if let Some(by_name) = &mut self.by_name {
             by_name.retain(|_, partition| self.partitions.contains_key(partition));
@@ -318,8 +309,8 @@ impl OrderedBacklog {
 
     /// A message that must travel alone needs a pop that has nothing yet. Such messages get every other pop, so
     /// neither they nor the rest can starve.
-    fn next_turn(&mut self, wanted: &PopLimits) -> Option<PartitionId> {
-        if !wanted.has_taken_any {
+    pub(crate) fn next_turn(&mut self, wanted: &PopLimits) -> Option<PartitionId> {
+        if !wanted.has_taken_any() {
             let is_their_turn = !self.last_turn_was_alone || self.ready.is_empty();
             let alone = self.ready_alone.first().filter(|_| is_their_turn);
             self.last_turn_was_alone = alone.is_some();
@@ -335,16 +326,11 @@ impl OrderedBacklog {
         if state.indexed.readiness == Readiness::ReadyAlone {
             *wanted = PopLimits::new(1, 1);
         }
-        let count = wanted.messages.min(state.depth() as usize);
-        *wanted =
-            PopLimits { messages: wanted.messages - count, partitions: wanted.partitions - 1, has_taken_any: true };
-        let up_to = state.cursor.position + count;
-        let reserved = Reserved { partition, name: state.name.clone(), cursor: state.cursor.clone(), up_to };
-        self.change(partition, now, |state| state.is_reserved = true);
-        Some(reserved)
+        wanted.count_partition();
+        self.reserve_messages(partition, wanted, now)
     }
 
-    fn partition_named(&mut self, name: &str) -> Option<PartitionId> {
+    pub(crate) fn partition_named(&mut self, name: &str) -> Option<PartitionId> {
         let index_all = || self.partitions.iter().map(|(id, state)| (state.name.clone(), *id)).collect();
         self.by_name.get_or_insert_with(index_all).get(name).copied()
     }
@@ -409,15 +395,13 @@ impl OrderedBacklog {
 
 #[cfg(test)]
 mod tests {
-    use freshq_protocol::QueueOptions;
-
     use super::*;
     use crate::model::{CursorKey, GroupId, Hold, Version};
 
     const NOW: Time = Time(1_000_000_000);
 
-    fn backlog(options: &QueueOptions) -> OrderedBacklog {
-        OrderedBacklog::new(HoldRules::of(options), NOW)
+    fn backlog(rules: HoldRules) -> Partitions {
+        Partitions::new(rules, NOW)
     }
 
     /// A partition whose ten messages were created just now.
@@ -436,25 +420,25 @@ mod tests {
     }
 
     /// Reserves, and returns each partition with the number of its messages.
-    fn pop(backlog: &mut OrderedBacklog, messages: usize, now: Time) -> Vec<(i64, i64)> {
+    fn pop(backlog: &mut Partitions, messages: usize, now: Time) -> Vec<(i64, i64)> {
         let reserved = backlog.reserve(None, &mut PopLimits::new(messages, usize::MAX), now);
         reserved.iter().map(|one| (one.partition.0, one.up_to.0)).collect()
     }
 
     #[test]
     fn a_reserved_partition_goes_to_no_second_pop() {
-        let mut backlog = backlog(&QueueOptions::default());
+        let mut backlog = backlog(HoldRules::default());
         backlog.merge(position(1, 0, Hold::Free), NOW);
         backlog.merge(position(2, 0, Hold::Free), NOW);
         assert_eq!(pop(&mut backlog, 15, NOW), [(1, 10), (2, 5)]);
         assert_eq!(pop(&mut backlog, 15, NOW), []);
-        backlog.release(PartitionId(2), ClaimEnding::Free, NOW);
+        backlog.release(PartitionId(2), 5, ClaimEnding::Free, NOW);
         assert_eq!(pop(&mut backlog, 15, NOW), [(2, 10)]);
     }
 
     #[test]
     fn a_lease_holds_its_partition_until_it_expires_and_then_wakes_a_pop() {
-        let mut backlog = backlog(&QueueOptions::default());
+        let mut backlog = backlog(HoldRules::default());
         backlog.merge(position(1, 1, leased_until(NOW.plus(5.0))), NOW);
         assert_eq!((backlog.depth(), backlog.leased(), backlog.next_wake()), (10, 4, Some(NOW.plus(5.0))));
         assert_eq!(pop(&mut backlog, 1, NOW.plus(4.9)), []);
@@ -467,7 +451,7 @@ mod tests {
 
     #[test]
     fn an_older_reading_does_not_undo_a_newer_one() {
-        let mut backlog = backlog(&QueueOptions::default());
+        let mut backlog = backlog(HoldRules::default());
         backlog.merge(position(1, 2, leased_until(NOW.plus(5.0))), NOW);
         backlog.merge(Position { end: Offset(3), ..position(1, 1, Hold::Free) }, NOW);
         assert_eq!((backlog.depth(), backlog.leased()), (10, 4));
@@ -475,7 +459,7 @@ mod tests {
 
     #[test]
     fn a_delay_holds_a_partition_from_its_first_message() {
-        let mut backlog = backlog(&QueueOptions { window_buffer: 3, ..QueueOptions::default() });
+        let mut backlog = backlog(HoldRules { hold_seconds: 3, ..HoldRules::default() });
         backlog.merge(position(1, 0, Hold::Free), NOW);
         assert_eq!((pop(&mut backlog, 1, NOW.plus(2.0)), backlog.runnable()), (vec![], 0));
         assert_eq!(pop(&mut backlog, 1, NOW.plus(3.0)), [(1, 1)]);
@@ -483,7 +467,7 @@ mod tests {
 
     #[test]
     fn suspects_travel_alone_and_take_turns_with_the_rest() {
-        let mut backlog = backlog(&QueueOptions { max_deliveries: 3, ..QueueOptions::default() });
+        let mut backlog = backlog(HoldRules { isolates_suspects: true, ..HoldRules::default() });
         for suspect in [1, 2] {
             backlog.merge(position(suspect, 1, leased_until(NOW)), NOW);
         }
@@ -496,7 +480,7 @@ mod tests {
 
     #[test]
     fn a_forgotten_partition_leaves_nothing_behind() {
-        let mut backlog = backlog(&QueueOptions::default());
+        let mut backlog = backlog(HoldRules::default());
         backlog.merge(position(1, 1, leased_until(NOW.plus(5.0))), NOW);
         backlog.forget(PartitionId(1), NOW);
         assert_eq!((backlog.depth(), backlog.runnable(), backlog.next_wake()), (0, 0, None));

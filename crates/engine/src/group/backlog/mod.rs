@@ -1,0 +1,8 @@
+//! The messages after a group's cursors, and which partitions a pop may take them from.
+
+mod partition;
+mod partitions;
+mod turns;
+
+pub(crate) use partition::HoldRules;
+pub(crate) use partitions::{ClaimEnding, CursorView, Partitions, Reserved};

@@ -1,0 +1,11 @@
+//! Turns what a pop has reserved into a delivery.
+
+mod ordered;
+mod pick;
+mod task;
+mod unordered;
+
+pub(super) use ordered::{OrderedClaim, Slot};
+pub(super) use pick::Pick;
+pub(super) use task::{Claimed, PAUSE_WHILE_LOCKED, run_to_its_end};
+pub(super) use unordered::UnorderedClaim;

@@ -1,0 +1,109 @@
+//! One partition's part in a claim on unordered queues.
+
+use std::sync::Arc;
+
+use freshq_protocol::Time;
+
+use super::task::{PAUSE_AFTER_REFUSAL_SECONDS, PAUSE_WHILE_LOCKED};
+use crate::commit::Outcome;
+use crate::group::backlog::{ClaimEnding, Reserved};
+use crate::group::unordered::{Held, Selection, Sorted};
+use crate::group::{Group, GroupState};
+use crate::model::{Commit, KeyedRange, LeaseId, MessageState, Segment};
+
+/// What was selected there, and what has come of it so far.
+pub(in crate::ops) struct Pick {
+    pub(super) group: Arc<Group>,
+    pub(super) selection: Selection,
+    /// By their ranges' offsets.
+    pub(super) held: Vec<Held>,
+    /// One for each of `held`.
+    pub(super) sorted: Vec<Sorted>,
+    pub(super) segments: Vec<Segment>,
+}
+
+/// A lease with its times.
+#[derive(Clone, Copy)]
+pub(super) struct Tenure {
+    pub(super) lease: LeaseId,
+    pub(super) began_at: Time,
+    pub(super) until: Time,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Found {
+    /// Its take applied, but every message of it was cancelled.
+    OnlyCancelled,
+    AnythingElse,
+}
+
+impl Tenure {
+    fn applied_to(self, state: MessageState) -> MessageState {
+        state.leased(self.lease, self.until, self.began_at)
+    }
+}
+
+impl Pick {
+    pub(in crate::ops) fn new(group: &Arc<Group>, selection: Selection) -> Self {
+        Self { group: group.clone(), selection, held: Vec::new(), sorted: Vec::new(), segments: Vec::new() }
+    }
+
+    pub(super) fn add_lease_to(&self, commit: &mut Commit, tenure: Tenure) {
+        let selected = &self.selection.selected;
+        if let Some(fresh) = &selected.fresh {
+            commit.takes.push(self.selection.take(fresh, tenure.applied_to(MessageState::ready_at(fresh.oldest))));
+        }
+        let leases = selected.returned.iter().map(|returned| returned.lease(tenure.applied_to(returned.cohort.state)));
+        commit.range_updates.extend(leases);
+    }
+
+    /// Takes its own outcomes off those of the commit, of which there are none if that failed. Then it releases what it
+    /// had reserved.
+    pub(super) fn take_in(
+        &mut self,
+        takes: &mut impl Iterator<Item = Outcome<Vec<KeyedRange>>>,
+        updates: &mut impl Iterator<Item = Outcome<KeyedRange>>,
+        tenure: Tenure,
+        now: Time,
+    ) -> Found {
+        let selected = &self.selection.selected;
+        let mut found = Found::AnythingElse;
+        self.group.change(now, |state| {
+            if let Some(fresh) = &selected.fresh {
+                let outcome = takes.next().unwrap_or(Outcome::Stale);
+                state.release(selected.partition, fresh.count(), ending(state, fresh, &outcome, now), now);
+                if let Outcome::Applied(ranges) = outcome {
+                    let before = MessageState::ready_at(fresh.oldest);
+                    let leased = tenure.applied_to(before);
+                    self.held.extend(ranges.into_iter().filter_map(|range| Held::all_in(range, leased, before)));
+                    found = if self.held.is_empty() { Found::OnlyCancelled } else { Found::AnythingElse };
+                }
+            }
+            for returned in &selected.returned {
+                let Some(Outcome::Applied(range)) = updates.next() else {
+                    state.ranges_mut().release(returned, Some(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)), now);
+                    continue;
+                };
+                state.ranges_mut().release(returned, None, now);
+                let before = returned.cohort.state;
+                self.held.push(Held {
+                    range,
+                    places: returned.cohort.places,
+                    state: tenure.applied_to(before),
+                    before,
+                });
+            }
+        });
+        self.held.sort_by_key(|held| held.range.range.first);
+        found
+    }
+}
+
+fn ending(state: &GroupState, fresh: &Reserved, outcome: &Outcome<Vec<KeyedRange>>, now: Time) -> ClaimEnding {
+    let has_cursor_changed = || state.cursor(fresh.partition).is_none_or(|known| known.cursor != fresh.cursor);
+    match outcome {
+        Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED.as_secs_f64())),
+        Outcome::Stale if !has_cursor_changed() => ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)),
+        Outcome::Stale | Outcome::Applied(_) => ClaimEnding::Free,
+    }
+}

@@ -1,0 +1,212 @@
+//! A claim on unordered queues: it leases what was selected, reads it, and gets rid of what it cannot deliver.
+
+use std::sync::Arc;
+
+use freshq_protocol::Time;
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use super::pick::{Found, Pick, Tenure};
+use super::task::{Claimed, PAUSE_WHILE_BLOCKED_SECONDS, PAUSE_WHILE_LOCKED};
+use crate::commit::Outcome;
+use crate::error::Result;
+use crate::group::Terms;
+use crate::group::unordered::{Aim, Held, Selection, Sorted, Sorter, spans_of};
+use crate::model::{Commit, Lease, LeaseId, RangeId, Span};
+use crate::ops::delivery::{Delivery, Run};
+use crate::ops::ranges::update_ranges;
+use crate::read::Read;
+use crate::session::Session;
+use crate::storage::{ReadEnd, SpanRead, StorageError};
+
+pub(in crate::ops) struct UnorderedClaim {
+    picks: Vec<Pick>,
+    terms: Terms,
+    aim: Aim,
+    lease: Lease,
+    /// Whether its lease counts as a worker.
+    is_worker: bool,
+    /// What it comes to if it delivers nothing.
+    otherwise: Result<Claimed>,
+}
+
+impl UnorderedClaim {
+    /// There must be a pick.
+    pub(in crate::ops) fn new(picks: Vec<Pick>, terms: Terms, aim: Aim, is_worker: bool) -> Self {
+        let count: usize = picks.iter().map(|pick| pick.selection.count()).sum();
+        let lease = Lease { id: LeaseId::random(count == 1), group: picks[0].group.id() };
+        Self { picks, terms, aim, lease, is_worker, otherwise: Ok(Claimed::Nothing) }
+    }
+
+    pub(in crate::ops) async fn run(mut self, session: Arc<Session>, abandoned: CancellationToken) -> Result<Claimed> {
+        self.lease(&session).await?;
+        self.picks.retain(|pick| !pick.held.is_empty());
+        if self.picks.is_empty() {
+            return self.otherwise;
+        }
+        let spans: Vec<Vec<Span>> = self.picks.iter().map(|pick| spans_of(pick.held.iter())).collect();
+        let read = match read_first_things_first(&session, &spans.concat()).await {
+            Ok(read) => read,
+            Err(error) => {
+                Box::pin(self.put_all_back(&session)).await;
+                return Err(error);
+            }
+        };
+        if abandoned.is_cancelled() {
+            self.aim = Aim::Deliver(0);
+        }
+        self.sort(&session, &spans, read.spans);
+
+        if self.all_sorted().any(|(_, _, sorted)| !sorted.dead.is_empty()) {
+            Box::pin(self.write_dead_letters(&session)).await;
+        }
+        self.write_the_rest(&session).await;
+        let runs = self.runs(&session);
+        if runs.is_empty() {
+            return self.otherwise;
+        }
+        let lease = matches!(self.terms, Terms::Lease { .. }).then_some(self.lease);
+        Ok(Claimed::Delivery(Delivery { lease, runs, room: read.room }))
+    }
+
+    /// Commits the lease, and releases the reservations whatever comes of that.
+    async fn lease(&mut self, session: &Session) -> Result<()> {
+        let began_at = session.now();
+        let mut commit = Commit::default();
+        for pick in &self.picks {
+            pick.add_lease_to(&mut commit, self.tenure(pick, began_at));
+        }
+        let result = session.committer.commit(commit).await;
+
+        let outcomes = result.as_ref().cloned().unwrap_or_default();
+        if outcomes.takes.contains(&Outcome::Locked) {
+            self.otherwise = Ok(Claimed::Locked);
+        }
+        let mut takes = outcomes.takes.into_iter();
+        let mut updates = outcomes.range_updates.into_iter();
+        let now = session.now();
+        for index in 0..self.picks.len() {
+            let tenure = self.tenure(&self.picks[index], began_at);
+            if self.picks[index].take_in(&mut takes, &mut updates, tenure, now) == Found::OnlyCancelled {
+                self.otherwise = Ok(Claimed::PassedOver);
+            }
+        }
+        result.map(drop)
+    }
+
+    fn tenure(&self, pick: &Pick, began_at: Time) -> Tenure {
+        let seconds = match self.terms {
+            Terms::Lease { seconds: Some(seconds) } => seconds,
+            Terms::Lease { seconds: None } | Terms::AutoAck => pick.selection.queue.options.lease_time,
+        };
+        Tenure { lease: self.lease.id, began_at, until: began_at.plus(seconds.into()) }
+    }
+
+    fn sort(&mut self, session: &Session, spans: &[Vec<Span>], reads: Vec<SpanRead>) {
+        let now = session.now();
+        let mut reads = reads.into_iter();
+        for (pick, spans) in self.picks.iter_mut().zip(spans) {
+            let reads: Vec<SpanRead> = reads.by_ref().take(spans.len()).collect();
+            let Selection { queue, group, .. } = &pick.selection;
+            let sorter = Sorter { queue, group, spans, reads: &reads, now };
+            pick.sorted = pick.held.iter().map(|held| sorter.sort(held, &mut self.aim)).collect();
+            if pick.sorted.iter().any(|sorted| !sorted.passed_over.is_empty()) {
+                self.otherwise = Ok(Claimed::PassedOver);
+            }
+            for read in reads {
+                pick.segments.extend(read.segments);
+                if let ReadEnd::Damaged(damage) = read.end {
+                    session.context.stats().complain("messages cannot be delivered", &damage);
+                    self.otherwise = Err(StorageError::from(damage).into());
+                }
+            }
+        }
+    }
+
+    async fn put_all_back(&self, session: &Session) {
+        let all = self.picks.iter().flat_map(|pick| &pick.held);
+        update_ranges(session, all.map(|held| held.update(held.places, Some(held.before))).collect()).await;
+    }
+
+    /// Messages whose dead letters cannot be written are put back to rest.
+    async fn write_dead_letters(&mut self, session: &Session) {
+        let dead: Vec<_> = self.all_sorted().filter(|(_, _, sorted)| !sorted.dead.is_empty()).collect();
+        let commits = dead.iter().map(|(_, held, sorted)| session.committer.commit(sorted.dead_letter_commit(held)));
+        let outcomes = join_all(Vec::from_iter(commits)).await;
+        let mut to_put_back = Vec::new();
+        let mut otherwise = Ok(Claimed::PassedOver);
+        for ((_, held, sorted), outcome) in dead.into_iter().zip(outcomes) {
+            let Err(error) = outcome else { continue };
+            let rest =
+                if error.is_contention() { PAUSE_WHILE_LOCKED.as_secs_f64() } else { PAUSE_WHILE_BLOCKED_SECONDS };
+            to_put_back.push(held.update(sorted.dead, Some(held.resting_until(session.now().plus(rest)))));
+            otherwise = if error.is_contention() { Ok(Claimed::Nothing) } else { Err(error) };
+        }
+        update_ranges(session, to_put_back).await;
+        self.otherwise = otherwise;
+    }
+
+    /// Puts back or finishes what is not delivered. If that fails, their lease runs out instead. With `autoAck` it
+    /// also completes the others, and leaves out of the delivery any that it could not complete.
+    async fn write_the_rest(&mut self, session: &Session) {
+        let is_auto_ack = matches!(self.terms, Terms::AutoAck);
+        let now = session.now();
+        let to_complete = self.all_sorted().filter(|(_, _, sorted)| is_auto_ack && !sorted.messages.is_empty());
+        let completions = to_complete.map(|(one, held, sorted)| sorted.completion(held, &one.queue, &one.group, now));
+        let updates: Vec<_> =
+            completions.chain(self.all_sorted().filter_map(|(_, held, sorted)| sorted.rest(held))).collect();
+        if updates.is_empty() {
+            return;
+        }
+        let updated = Box::pin(update_ranges(session, updates)).await;
+        if is_auto_ack {
+            let all = self.picks.iter_mut().flat_map(|pick| &mut pick.sorted);
+            for (sorted, is_completed) in all.filter(|sorted| !sorted.messages.is_empty()).zip(updated.are_applied) {
+                sorted.messages.retain(|_| is_completed);
+            }
+        }
+        if let Some(error) = updated.failure {
+            self.otherwise = Err(error);
+        }
+    }
+
+    fn runs(&mut self, session: &Session) -> Vec<Run> {
+        let mut runs = Vec::with_capacity(self.picks.len());
+        for Pick { group, selection, held, sorted, segments } in std::mem::take(&mut self.picks) {
+            let Some(run) = Run::unordered(&selection, &held, sorted, segments, self.terms) else { continue };
+            if let Terms::Lease { .. } = self.terms {
+                let remembered = session.lease_cache.remember(self.lease.id, &run.messages);
+                let ranges: Vec<RangeId> = held.iter().map(|held| held.range.key.id).collect();
+                group.change(session.now(), |state| {
+                    if let Some(messages) = remembered {
+                        state.ranges_mut().remember_leased(run.partition(), messages, &ranges);
+                    }
+                    if self.is_worker {
+                        state.ranges_mut().count_as_worker(self.lease.id);
+                    }
+                });
+            }
+            runs.push(run);
+        }
+        runs
+    }
+
+    fn all_sorted(&self) -> impl Iterator<Item = (&Selection, &Held, &Sorted)> {
+        self.picks
+            .iter()
+            .flat_map(|pick| pick.held.iter().zip(&pick.sorted).map(|(held, sorted)| (&pick.selection, held, sorted)))
+    }
+}
+
+/// A huge message does not fit beside others that were in the cache. If it is the first, it gets the reply to itself.
+async fn read_first_things_first(session: &Session, spans: &[Span]) -> Result<Read> {
+    let read = session.reader.read(spans).await?;
+    let first = &read.spans[0];
+    if !first.segments.is_empty() || matches!(first.end, ReadEnd::Complete | ReadEnd::Damaged(_)) {
+        return Ok(read);
+    }
+    drop(read);
+    let mut read = Box::pin(session.reader.read(&spans[..1])).await?;
+    read.spans.resize(spans.len(), SpanRead { segments: Vec::new(), end: ReadEnd::NotReached });
+    Ok(read)
+}

@@ -1,0 +1,87 @@
+//! Starts commands, each in a process group of its own, and reaps every child. As a container's first process,
+//! `freshq work` is also the parent of whatever its commands leave behind.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use tokio::process::{ChildStderr, ChildStdin};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use super::guard::Guard;
+
+pub(super) struct Children {
+    guard: Guard,
+    /// Who waits for each command's status.
+    awaited: Mutex<HashMap<Pid, oneshot::Sender<ExitStatus>>>,
+}
+
+pub(super) struct Child<'a> {
+    pub(super) stdin: ChildStdin,
+    pub(super) stderr: ChildStderr,
+    pub(super) status: oneshot::Receiver<ExitStatus>,
+    pub(super) group: ProcessGroup<'a>,
+}
+
+/// A command and all that it has started. Dropping this kills them, unless they have been spared.
+pub(super) struct ProcessGroup<'a> {
+    leader: Pid,
+    guard: &'a Guard,
+    pub(super) is_spared: bool,
+}
+
+impl Children {
+    pub(super) fn start() -> io::Result<Arc<Self>> {
+        let mut child_ended = signal(SignalKind::child())?;
+        let children = Arc::new(Self { guard: Guard::start()?, awaited: Mutex::default() });
+        let reaper = children.clone();
+        tokio::spawn(async move {
+            while child_ended.recv().await.is_some() {
+                reaper.reap();
+            }
+        });
+        Ok(children)
+    }
+
+    pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child<'_>> {
+        // The lock keeps the child from being reaped before it is known.
+        let mut awaited = self.awaited.lock();
+        let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+        let group = ProcessGroup { leader: Pid::from_child(&child), guard: &self.guard, is_spared: false };
+        self.guard.watch(group.leader);
+        let (sender, status) = oneshot::channel();
+        awaited.insert(group.leader, sender);
+        let (stdin, stderr) = child.stdin.take().zip(child.stderr.take()).expect("both are piped");
+        Ok(Child { stdin: ChildStdin::from_std(stdin)?, stderr: ChildStderr::from_std(stderr)?, status, group })
+    }
+
+    fn reap(&self) {
+        let mut awaited = self.awaited.lock();
+        while let Ok(Some((child, status))) = wait(WaitOptions::NOHANG) {
+            if let Some(sender) = awaited.remove(&child) {
+                let _ = sender.send(ExitStatus::from_raw(status.as_raw()));
+            }
+        }
+    }
+}
+
+impl ProcessGroup<'_> {
+    /// It is no error if they have all ended.
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(self.leader, signal);
+    }
+}
+
+impl Drop for ProcessGroup<'_> {
+    fn drop(&mut self) {
+        if !self.is_spared {
+            self.signal(Signal::KILL);
+        }
+        self.guard.release(self.leader);
+    }
+}

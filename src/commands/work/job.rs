@@ -1,0 +1,124 @@
+//! Runs the command for one message, and says what its ending means.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use freshq_client::{Message, Outcome};
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::ChildStderr;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::children::{Child, Children};
+
+/// How much of the end of stderr becomes the error.
+const ERROR_BYTES: usize = 2000;
+/// How long to read on after the command has exited, in case something that it started keeps stderr open.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+/// A platform signals processes one after another, so the worker's own signal may come this much later.
+const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
+/// A shell reports a command that a signal has ended by this plus the signal's number.
+const SIGNALLED: i32 = 128;
+
+pub(super) struct Jobs {
+    pub(super) command: Vec<OsString>,
+    pub(super) timeout: Duration,
+    pub(super) children: Arc<Children>,
+    pub(super) stop: CancellationToken,
+    /// Why the command could not be started, if so. That stops the worker.
+    pub(super) start_error: OnceLock<io::Error>,
+}
+
+enum Ending {
+    Exited { status: ExitStatus, last_words: String },
+    TimedOut,
+}
+
+impl Jobs {
+    pub(super) async fn handle(self: Arc<Self>, message: Message) -> Outcome {
+        const HAND_BACK: Outcome = Outcome::Retry(Duration::ZERO);
+        match self.execute(&message).await {
+            Ok(Ending::Exited { status, .. }) if status.success() => Outcome::Complete,
+            Ok(Ending::Exited { status, .. }) if self.was_stopped_with_the_worker(status).await => HAND_BACK,
+            Ok(Ending::Exited { status, last_words }) if last_words.is_empty() => Outcome::Fail(status.to_string()),
+            Ok(Ending::Exited { status, last_words }) => Outcome::Fail(format!("{status}: {last_words}")),
+            Ok(Ending::TimedOut) => Outcome::Fail(format!("the handler timed out after {:?}", self.timeout)),
+            // That is no fault of the message.
+            Err(error) => {
+                self.start_error.get_or_init(|| error);
+                self.stop.cancel();
+                HAND_BACK
+            }
+        }
+    }
+
+    /// A command that catches the signal may exit with any status, so every failure during a stop counts.
+    async fn was_stopped_with_the_worker(&self, status: ExitStatus) -> bool {
+        let signal = status.signal().or(status.code().map(|code| code - SIGNALLED));
+        if [Signal::TERM, Signal::INT].iter().any(|stopping| signal == Some(stopping.as_raw())) {
+            let _ = timeout(SIGNAL_SPREAD, self.stop.cancelled()).await;
+        }
+        self.stop.is_cancelled()
+    }
+
+    /// After the grace, or when the lease is lost, the consumer drops this future, which kills the command.
+    async fn execute(&self, message: &Message) -> io::Result<Ending> {
+        let Child { mut stdin, mut stderr, mut status, mut group } =
+            self.children.spawn(&mut self.command_for(message))?;
+        let mut last_words = Vec::new();
+        let feed = async move { stdin.write_all(format!("{}\n", message.data.get()).as_bytes()).await };
+        let talk = async {
+            let _ = tokio::join!(feed, relay(&mut stderr, &mut last_words));
+            std::future::pending().await
+        };
+        let end_in_time = async {
+            let in_time = timeout(self.timeout, &mut status).await.ok();
+            if in_time.is_none() {
+                group.signal(Signal::TERM);
+                let _ = status.await;
+            }
+            in_time
+        };
+        let in_time = tokio::select! {
+            in_time = end_in_time => in_time,
+            never = talk => never,
+        };
+        let Some(status) = in_time.transpose().map_err(io::Error::other)? else { return Ok(Ending::TimedOut) };
+
+        // What a failed command has left running must not meet the next attempt.
+        group.is_spared = status.success();
+        drop(group);
+        let _ = timeout(LAST_WORDS, relay(&mut stderr, &mut last_words)).await;
+        Ok(Ending::Exited { status, last_words: String::from_utf8_lossy(&last_words).trim().to_owned() })
+    }
+
+    fn command_for(&self, message: &Message) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).envs([
+            ("FRESHQ_QUEUE", &message.queue),
+            ("FRESHQ_GROUP", &message.consumer_group),
+            ("FRESHQ_PARTITION", &message.partition),
+            ("FRESHQ_MESSAGE_ID", &message.id),
+            ("FRESHQ_TRANSACTION_ID", &message.transaction_id),
+            ("FRESHQ_ATTEMPT", &message.attempt.to_string()),
+            ("FRESHQ_CREATED_AT", &message.created_at.to_string()),
+            ("FRESHQ_TRACE_ID", &message.trace_id.clone().unwrap_or_default()),
+        ]);
+        command
+    }
+}
+
+/// Passes a command's stderr on to ours, and keeps its end.
+async fn relay(stderr: &mut ChildStderr, end: &mut Vec<u8>) {
+    let mut chunk = vec![0; 8192];
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        end.extend(&chunk[..length]);
+        end.drain(..end.len().saturating_sub(ERROR_BYTES));
+        let _ = io::Write::write_all(&mut io::stderr(), &chunk[..length]);
+    }
+}

@@ -33,7 +33,9 @@ async fn every_route_is_closed_to_too_weak_a_role() {
             let deletes_all = method == "DELETE" && (path.contains("resources") || path.contains("consumer-groups"));
             let allowed = match method.as_str() {
                 _ if open.contains(&path.as_str()) => [true; 4],
-                _ if deletes_all || path.ends_with("/purge") || path.contains("/system/") => [false, false, false, true],
+                _ if deletes_all || path.ends_with("/purge") || path.contains("/system/") => {
+                    [false, false, false, true]
+                }
                 "POST" if path.ends_with("/push") || path.ends_with("/timers") => [true, false, true, true],
                 "GET" if !path.contains("/pop") => [false, true, true, true],
                 _ => [false, false, true, true],

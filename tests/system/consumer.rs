@@ -1,19 +1,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshq_client::{Client, Message, Outcome, Settings};
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::sync::{Barrier, Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Api, Proxy, eventually, payloads, start};
-
-async fn drained(broker: &Api) {
-    eventually("the queue is drained", async || broker.get("lag").await[0]["depth"] == 0).await;
-}
+use crate::support::{Proxy, eventually, payloads, start};
 
 #[tokio::test]
 async fn partitions_run_side_by_side_and_each_in_order_past_failures() {
@@ -43,7 +42,7 @@ async fn partitions_run_side_by_side_and_each_in_order_past_failures() {
         .consumer("q", "g")
         .from_start()
         .settings(Settings { concurrency: Some(8), ..Settings::default() });
-    let summary = consumer.run(handler, drained(&broker)).await.unwrap();
+    let summary = consumer.run(handler, broker.drained()).await.unwrap();
     assert!(summary.completed == 90 && summary.failed > 0);
     assert!(done.lock().values().all(|numbers| *numbers == Vec::from_iter(0..30)));
 }
@@ -67,7 +66,7 @@ async fn each_outcome_and_each_accident_concerns_its_message_alone() {
         .consumer("q", "g")
         .from_start()
         .settings(settings)
-        .run(handler, drained(&broker))
+        .run(handler, broker.drained())
         .await
         .unwrap();
     let errors: Vec<_> = broker.messages("dlq").await.iter().map(|letter| letter["errorMessage"].clone()).collect();
@@ -83,7 +82,7 @@ async fn a_batch_handler_gets_one_partition_at_a_time() {
     let handler = async |batch: Vec<Message>| {
         assert!(batch.len() <= 4 && batch.iter().all(|m| m.partition == batch[0].partition))
     };
-    let summary = broker.client().consumer("q", "g").from_start().run_batches(handler, drained(&broker)).await.unwrap();
+    let summary = broker.client().consumer("q", "g").from_start().run_batches(handler, broker.drained()).await.unwrap();
     assert_eq!((summary.completed, summary.failed), (9, 0));
 }
 
@@ -95,7 +94,7 @@ async fn a_range_that_cannot_start_in_time_is_handed_back_without_a_retry() {
     let settings = Settings { queue_margin: Some(Duration::from_millis(200)), ..Settings::default() };
     let slow = async |_| tokio::time::sleep(Duration::from_millis(250)).await;
     let summary =
-        broker.client().consumer("q", "g").from_start().settings(settings).run(slow, drained(&broker)).await.unwrap();
+        broker.client().consumer("q", "g").from_start().settings(settings).run(slow, broker.drained()).await.unwrap();
     assert!(summary.completed == 4 && summary.stale_ranges >= 3, "{summary:?}");
 }
 
@@ -138,7 +137,7 @@ async fn attempts_after_a_slow_download(download: Duration, settings: Settings) 
         async {}
     };
     let consumer = client.consumer("q", "g").from_start().settings(Settings { batch_limit: Some(1), ..settings });
-    consumer.run(handler, drained(&broker)).await.unwrap();
+    consumer.run(handler, broker.drained()).await.unwrap();
     attempts.lock().clone()
 }
 
@@ -190,7 +189,7 @@ async fn a_consumer_rides_out_a_restart_of_its_broker() {
             broker.restart(signal).await;
             broker.push("q", "p", [1]).await;
             handled.notified().await;
-            drained(&broker).await;
+            broker.drained().await;
         }
     };
     let handler = move |_| {
@@ -198,4 +197,91 @@ async fn a_consumer_rides_out_a_restart_of_its_broker() {
         std::future::ready(())
     };
     assert_eq!(consumer.run(handler, script).await.unwrap().completed, 2);
+}
+
+#[tokio::test]
+async fn unordered_messages_run_side_by_side_and_each_has_its_own_outcome() {
+    let (_postgres, broker) = start().await;
+    broker.unordered("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", 0..12).await;
+    let all_at_once = Arc::new(Barrier::new(12));
+    let handler = move |message: Message| {
+        let all_at_once = all_at_once.clone();
+        async move {
+            all_at_once.wait().await;
+            if message.json::<u32>().unwrap() == 5 { Err("not this one") } else { Ok(()) }
+        }
+    };
+    let consumer = broker.client().consumer("q", "g").from_start();
+    let consumer = consumer.settings(Settings { concurrency: Some(12), ..Settings::default() });
+    let summary = consumer.run(handler, broker.drained()).await.unwrap();
+    assert_eq!((summary.completed, summary.failed, summary.handed_back), (11, 1, 0));
+    assert_eq!(payloads(&broker.messages("dlq").await), json!([5]));
+}
+
+#[tokio::test]
+async fn the_rest_of_an_unordered_batch_comes_again_when_its_first_fails() {
+    let (_postgres, broker) = start().await;
+    broker.unordered("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", 0..4).await;
+    let handler = async |batch: Vec<Message>| if batch.len() == 4 { Err("the first is bad") } else { Ok(()) };
+    let summary = broker.client().consumer("q", "g").from_start().run_batches(handler, broker.drained()).await.unwrap();
+    assert_eq!((summary.completed, summary.failed), (3, 1));
+}
+
+#[tokio::test]
+async fn a_busy_worker_holds_nothing_that_another_could_start() {
+    for ordered in [true, false] {
+        let (_postgres, broker) = start().await;
+        broker.configure("q", json!({"ordered": ordered})).await;
+        // The quick ones come first, so that it is claiming ahead when it meets the slow one.
+        for number in 0..40 {
+            broker.push("q", &number.to_string(), [number]).await;
+        }
+        let handled = Arc::new(AtomicUsize::new(0));
+        let release = CancellationToken::new();
+        let (counter, released) = (handled.clone(), release.clone());
+        let handler = move |_| {
+            let is_slow = counter.fetch_add(1, Relaxed) == 9;
+            OptionFuture::from(is_slow.then(|| released.clone().cancelled_owned())).map(drop)
+        };
+        let other_worker = async {
+            eventually("it is busy", async || handled.load(Relaxed) == 10).await;
+            broker.push("q", "new", [40]).await;
+            let mut taken = 0;
+            while taken < 31 {
+                let popped = broker.pop("q", "wait=true&partitions=0&autoAck=true").await.len();
+                assert!(popped > 0, "after {taken}, the rest is held");
+                taken += popped;
+            }
+            release.cancel();
+        };
+        let long = Some(Duration::from_secs(600));
+        let settings = Settings { timeout: long, queue_margin: long, ..Settings::default() };
+        broker.client().consumer("q", "g").from_start().settings(settings).run(handler, other_worker).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn what_is_pushed_just_after_its_queue_was_deleted_reaches_a_worker_that_was_idle_or_busy() {
+    let (_postgres, broker) = start().await;
+    let (starts, mut started) = mpsc::unbounded_channel();
+    let handler = move |message: Message| {
+        let done = CancellationToken::new();
+        starts.send((message.json::<u32>().unwrap(), done.clone().drop_guard())).unwrap();
+        done.cancelled_owned()
+    };
+    let script = async {
+        broker.parked(1).await;
+        let mut running = None;
+        for number in 0..4 {
+            broker.call("DELETE", "resources/queues/q", "").await.ok();
+            broker.push("q", "p", [number]).await;
+            drop(running.take());
+            let (got, is_running) = started.recv().await.unwrap();
+            assert_eq!(got, number);
+            running = Some(is_running);
+        }
+    };
+    broker.client().consumer("q", "g").run(handler, script).await.unwrap();
 }

@@ -157,3 +157,41 @@ async fn a_dead_letter_stays_text_and_is_replayed_by_who_may() {
     browser.click("Capacity").await;
     browser.sees("Messages per push commit").await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_queue_is_made_unordered_paused_and_purged_and_a_schedule_is_set() {
+    let (_postgres, broker) = start().await;
+    let delayed = json!({"queue": "q", "transactionId": HTML, "payload": 1, "delayMs": 3_600_000});
+    broker.post("push", json!({"items": [delayed, {"queue": "q", "payload": 2}]})).await;
+    let browser = Browser::open(&format!("{}/#/queue?queue=q", broker.url)).await;
+    browser.act("//input[@name='ordered']", "click", json!({})).await;
+    browser.click("Set options").await;
+    browser.sees("The options are set").await;
+    browser.click("Pause this queue").await;
+    browser.sees("Resume this queue").await;
+    let controls = broker.get("resources/queues/q/options").await;
+    assert_eq!((&controls["options"]["ordered"], &controls["paused"]), (&json!(false), &json!(true)));
+
+    browser.click("Delayed").await;
+    browser.sees(HTML).await;
+    browser.act("//main//button[.='Cancel']", "click", json!({})).await;
+    browser.click("Go ahead").await;
+    browser.sees("There are none").await;
+    browser.click("q").await;
+    browser.click("Purge").await;
+    browser.click("Go ahead").await;
+    browser.sees("The queue is purged").await;
+    assert_eq!(broker.get("resources/queues/q").await["totals"]["total"], 0);
+
+    browser.click("Schedules").await;
+    for (field, text) in [("name", "a/b"), ("cron", "61 * * * *"), ("queue", "q"), ("payload", "[1.10]")] {
+        browser.fill(&format!("//input[@name='{field}']"), text).await;
+    }
+    browser.click("Set schedule").await;
+    browser.sees("is not valid").await;
+    browser.fill("//input[@name='cron']", "@daily").await;
+    browser.click("Set schedule").await;
+    browser.sees("[1.10]").await;
+    assert_eq!(broker.get("schedules/a%2Fb").await["cron"], "@daily");
+}

@@ -1,6 +1,6 @@
 //! `freshq work`.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::support::{Broker, Process, eventually, refused, start};
@@ -9,6 +9,21 @@ fn worker(broker: &Broker, flags: &[&str], script: &str) -> Process {
     Process::start(
         broker.cli(&["work", "q", "--group", "g", "--from-start"]).args(flags).args(["--", "sh", "-c", script]),
     )
+}
+
+/// The process whose id a command has printed after this word.
+async fn announced(worker: &Process, word: &str) -> Pid {
+    let find = || worker.output().lines().find_map(|line| Pid::from_raw(line.strip_prefix(word)?.trim().parse().ok()?));
+    eventually("the command has started", async || find().is_some()).await;
+    find().unwrap()
+}
+
+fn is_running(process: Pid) -> bool {
+    std::fs::read_to_string(format!("/proc/{}/stat", process.as_raw_pid())).is_ok_and(|state| !state.contains(") Z "))
+}
+
+async fn has_ended(process: Pid) {
+    eventually("the child is dead", async || !is_running(process)).await;
 }
 
 #[tokio::test]
@@ -35,9 +50,18 @@ async fn a_timeout_kills_all_that_the_command_started() {
     broker.push("q", "p", [1]).await;
     let worker = worker(&broker, &["--timeout", "1s"], "sleep 200 & echo child $!; wait");
     eventually("it times out", async || broker.get("dlq").await["total"] == 1).await;
-    let child = worker.output().lines().find_map(|line| line.strip_prefix("child ").map(str::to_owned)).unwrap();
-    let state = || std::fs::read_to_string(format!("/proc/{child}/stat")).unwrap_or_default();
-    eventually("the child is dead", async || !state().contains("(sleep) S")).await;
+    has_ended(announced(&worker, "child").await).await;
+}
+
+#[tokio::test]
+async fn a_command_is_asked_to_stop_at_its_timeout() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", [1]).await;
+    let worker =
+        worker(&broker, &["--timeout", "1s", "--grace", "1h"], "trap 'echo tidied; exit 0' TERM; sleep 200 & wait");
+    eventually("it times out", async || broker.get("dlq").await["total"] == 1).await;
+    assert!(worker.output().contains("tidied"));
 }
 
 #[tokio::test]
@@ -57,11 +81,68 @@ async fn a_command_that_cannot_start_fails_no_message() {
 }
 
 #[tokio::test]
-async fn the_messages_of_a_killed_worker_run_elsewhere() {
+async fn the_command_of_a_killed_worker_has_ended_when_its_message_runs_elsewhere() {
     let (_postgres, broker) = start().await;
     broker.push("q", "p", [1]).await;
-    let mut doomed = worker(&broker, &[], "echo started; while kill -0 $PPID; do sleep 0.1; done");
-    eventually("it has started", async || doomed.output().contains("started")).await;
+    let mut doomed = worker(&broker, &[], "read -r data; sleep 200 & echo child $!; wait");
+    let child = announced(&doomed, "child").await;
     doomed.stop(Signal::KILL).await;
     assert_eq!(broker.pop("q", "wait=true&timeout=30000").await[0]["attempt"], 2);
+    assert!(!is_running(child));
+}
+
+#[tokio::test]
+async fn a_command_that_is_stopped_along_with_its_worker_spends_no_retry() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", [1]).await;
+    let mut worker = worker(&broker, &[], "echo child $$; exec sleep 200");
+    kill_process(announced(&worker, "child").await, Signal::TERM).unwrap();
+    assert!(worker.stop(Signal::TERM).await.success());
+    assert_eq!(broker.get("dlq").await["total"], 0);
+    assert_eq!(broker.pop("q", "").await.len(), 1);
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn what_a_command_leaves_behind_is_adopted_and_reaped() {
+    let (_postgres, broker) = start().await;
+    broker.push("q", "p", [1]).await;
+    let worker = worker(&broker, &[], "sleep 200 & echo orphan $!");
+    let orphan = announced(&worker, "orphan").await;
+    broker.drained().await;
+    let status = || std::fs::read_to_string(format!("/proc/{}/status", orphan.as_raw_pid()));
+    assert!(status().unwrap().contains(&format!("PPid:\t{}\n", worker.id())));
+    kill_process(orphan, Signal::KILL).unwrap();
+    eventually("no zombie is left", async || status().is_err()).await;
+}
+
+#[tokio::test]
+async fn several_queues_are_served_by_priority_unless_the_list_is_a_name() {
+    let (_postgres, broker) = start().await;
+    for (queue, priority) in [("bulk", 0), ("urgent", 5), ("a,b", 0)] {
+        broker.unordered(queue, json!({"priority": priority})).await;
+        broker.push(queue, "p", 0..3).await;
+    }
+    for (list, expected) in [("bulk,urgent", "urgent urgent urgent bulk bulk bulk"), ("a,b", "a,b a,b a,b")] {
+        let script = "echo from $FRESHQ_QUEUE";
+        let worker =
+            Process::start(&mut broker.cli(&["work", list, "--group", "g", "--from-start", "--", "sh", "-c", script]));
+        let served = || Vec::from_iter(worker.output().lines().filter_map(|line| line.strip_prefix("from "))).join(" ");
+        eventually("all have run", async || served().len() >= expected.len()).await;
+        assert_eq!(served(), expected);
+    }
+}
+
+#[tokio::test]
+async fn jobs_without_a_key_scale_to_the_most_workers_of_their_promise() {
+    let (_postgres, broker) = start().await;
+    broker.unordered("q", json!({})).await;
+    broker.promise("q", "g", json!({"maxLagSeconds": 5, "maxWorkers": 40})).await;
+    broker.push("q", "Default", 0..2000).await;
+    let _worker = worker(&broker, &["--autoscale"], "sleep 0.2");
+    eventually("40 run at once", async || {
+        broker.get("resources/queues").await["queues"][0]["messages"]["processing"] == 40
+    })
+    .await;
 }

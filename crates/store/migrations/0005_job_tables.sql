@@ -137,17 +137,16 @@ begin
     insert into freshq.past_release_1 default values;
 end $$;
 
--- A broker of release 1 that was only frozen or cut off must not write when it comes back.
-alter function freshq.write rename to write_for_release_1;
-create function freshq.write(
-    timestamptz, int8, int8[], int8[], int8[], int4[], bytea[], bytea[],
-    int4[], int8[], int8[], int2[], int8[], int8[], int8[], timestamptz[], int8[], jsonb[]
-) returns freshq.written language plpgsql as $$
+-- A broker of release 1 that was only frozen or cut off must not write when it comes back. All its writes
+-- go through one function, which gets this check as its first statement.
+do $$
+begin
+    execute regexp_replace(pg_get_functiondef('freshq.write'::regproc), e'\nbegin\n', $check$
 begin
     if exists (select from freshq.past_release_1) then
         raise 'this database now uses features that this broker does not know: upgrade freshq' using errcode = 'FQ003';
     end if;
-    return freshq.write_for_release_1($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18);
+$check$);
 end $$;
 
 -- What was committed since the snapshot `seen_text`. Sequence order is not commit order, so it asks by xid.

@@ -1,5 +1,5 @@
-//! Starts commands, each in a process group of its own, and reaps every child. As a container's first process,
-//! `freshq work` is also the parent of whatever its commands leave behind.
+//! Starts commands, each in a process group of its own, and reaps them and whatever they leave behind. In a container
+//! there may be no other process to do that.
 
 use std::collections::HashMap;
 use std::io;
@@ -37,6 +37,8 @@ pub(super) struct ProcessGroup<'a> {
 
 impl Children {
     pub(super) fn start() -> io::Result<Arc<Self>> {
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut child_ended = signal(SignalKind::child())?;
         let children = Arc::new(Self { guard: Guard::start()?, awaited: Mutex::default() });
         let reaper = children.clone();

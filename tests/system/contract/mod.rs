@@ -4,8 +4,10 @@
 mod catalog;
 mod commits;
 mod journal;
+mod ranges;
 mod reads;
 mod retention;
+mod timers;
 
 use std::sync::Arc;
 
@@ -168,7 +170,7 @@ impl Fixture {
                 deliver_at: None,
             }),
             Backend::Postgres { server, .. } => {
-                _ = server.sql(&format!("select freshq.push('q', '1', 'a', '{id}')")).await
+                _ = server.sql(&format!("select freshq.push('q', '1', 'a', '{id}', '{TENANT}')")).await
             }
         }
     }

@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 pub(super) const LEASE: Duration = Duration::from_secs(2);
+/// A broker counts a delay from its estimate of the database's time, which may lag by what a reply takes.
+const CLOCK_ERROR: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Ended {
@@ -27,6 +29,8 @@ pub(super) struct Item {
 pub(super) struct Push {
     pub(super) span: Span,
     pub(super) item: Item,
+    /// Zero unless it was delayed.
+    pub(super) delay: Duration,
     pub(super) ended: Ended,
 }
 
@@ -51,6 +55,7 @@ pub(super) struct Answer {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct History {
+    pub(super) is_unordered: bool,
     pub(super) groups: Vec<&'static str>,
     pub(super) pushes: Vec<Push>,
     pub(super) deliveries: Vec<Delivery>,
@@ -75,6 +80,7 @@ impl History {
         }
         self.check_pushes(&places, &mut expect);
         self.check_deliveries(&places, &mut expect);
+        self.check_delays(&mut expect);
         self.check_endings(&mut expect);
         faults
     }
@@ -88,11 +94,12 @@ impl History {
         }
         let mut confirmed = HashMap::new();
         let mut first_sent = HashMap::new();
-        for Push { span, item, ended } in &self.pushes {
+        for Push { span, item, delay, ended } in &self.pushes {
             first_sent.entry(&item.id).or_insert(span.0);
             if *ended == Ended::Ok {
                 expect(places.contains_key(&item.id), "lost", &item.id);
-                confirmed.entry(&item.id).or_insert(span.1);
+                // A delayed one enters its partition at some time after that.
+                confirmed.entry(&item.id).or_insert(if delay.is_zero() { span.1 } else { Duration::MAX });
             }
         }
         // Nothing stands before a message that was confirmed before it was first sent.
@@ -113,21 +120,37 @@ impl History {
                 completed.entry((answer.group, &answer.id)).or_insert(answer.span.1);
             }
         }
-        // For each cursor, when each recent lease was certainly held.
+        // For each cursor or unordered message, when each recent lease was certainly held.
         let mut held = HashMap::<_, Vec<Span>>::new();
         for Delivery { span, group, lease, items } in &self.deliveries {
-            for [a, b] in items.array_windows() {
-                expect(places.get(&a.id).map(|place| place + 1) == places.get(&b.id).copied(), "reordered", &b.id);
-            }
             for Item { id, .. } in items {
                 expect(completed.get(&(*group, id)).is_none_or(|at| *at > span.0), "redelivered after its ack", id);
             }
-            let given_up =
-                items.iter().filter_map(|item| answered.get(&(lease, &item.id))).fold(span.0 + LEASE, |a, b| a.min(*b));
-            let others = held.entry((group, &items[0].partition)).or_default();
-            others.retain(|other| other.1 + LEASE > span.1);
-            expect(!others.iter().any(|other| other.0 < span.1 && span.1 < other.1), "two live leases", &items[0].id);
-            others.push(Span(span.1, given_up));
+            // Without order, each message is leased by itself.
+            for leased in items.chunks(if self.is_unordered { 1 } else { items.len() }) {
+                for [a, b] in leased.array_windows() {
+                    expect(places.get(&a.id).map(|place| place + 1) == places.get(&b.id).copied(), "reordered", &b.id);
+                }
+                let answers = leased.iter().filter_map(|item| answered.get(&(lease, &item.id)));
+                let given_up = answers.fold(span.0 + LEASE, |a, b| a.min(*b));
+                let Item { id, partition, .. } = &leased[0];
+                let others = held.entry((group, if self.is_unordered { id } else { partition })).or_default();
+                others.retain(|other| other.1 + LEASE > span.1);
+                expect(!others.iter().any(|other| other.0 < span.1 && span.1 < other.1), "two live leases", id);
+                others.push(Span(span.1, given_up));
+            }
+        }
+    }
+
+    fn check_delays(&self, expect: &mut impl FnMut(bool, &'static str, &str)) {
+        let mut due = HashMap::new();
+        for Push { span, item, delay, .. } in &self.pushes {
+            due.entry(&item.id).or_insert((span.0 + *delay).saturating_sub(CLOCK_ERROR));
+        }
+        for Delivery { span, items, .. } in &self.deliveries {
+            for Item { id, .. } in items {
+                expect(due.get(id).is_none_or(|due| *due <= span.1), "early", id);
+            }
         }
     }
 
@@ -166,10 +189,16 @@ fn each_planted_fault_is_found() {
         ended: Ended::Ok,
     };
     let sound = History {
+        is_unordered: false,
         groups: vec!["relay"],
         pushes: (0..)
             .zip(&log)
-            .map(|(n, item)| Push { span: at(10 * n, 10 * n + 5), item: item.clone(), ended: Ended::Ok })
+            .map(|(n, item)| Push {
+                span: at(10 * n, 10 * n + 5),
+                item: item.clone(),
+                delay: Duration::ZERO,
+                ended: Ended::Ok,
+            })
             .collect(),
         deliveries: vec![Delivery { span: at(20, 30), group: "relay", lease: "l".into(), items: log.clone() }],
         answers: log.iter().map(answer).collect(),
@@ -191,6 +220,11 @@ fn each_planted_fault_is_found() {
     finds("altered", &|history| history.deliveries[0].items[0].payload.clear());
     finds("refused yet delivered", &|history| history.pushes[0].ended = Ended::Failed);
     finds("two live leases", &|history| history.deliveries.push(again(at(35, 40))));
+    finds("two live leases", &|history| {
+        history.is_unordered = true;
+        history.deliveries.push(Delivery { items: sound.log[1..].to_vec(), ..again(at(35, 40)) });
+    });
+    finds("early", &|history| history.pushes[0].delay = Duration::from_millis(100));
     finds("redelivered after its ack", &|history| history.deliveries.push(again(at(70, 80))));
     finds("torn transaction", &|history| _ = history.relayed.pop());
     finds("unread", &|history| _ = history.deliveries[0].items.pop());

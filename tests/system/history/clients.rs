@@ -43,6 +43,7 @@ impl Clients {
 
     pub(super) async fn produce(self: Arc<Self>, mut random: Rng) {
         let mut items = Vec::new();
+        let mut delay_ms = 0;
         while !self.draining.is_cancelled() {
             // Some pushes are sent again, whatever came of them.
             if items.is_empty() || random.u8(..4) > 0 {
@@ -51,11 +52,13 @@ impl Clients {
                     Item { id: random.u128(..).to_string(), partition: random.u8(..16).to_string(), payload }
                 };
                 items = (0..5).map(new).collect();
+                delay_ms = if random.u8(..5) == 0 { random.u64(1..1500) } else { 0 };
             }
-            let wire = |item: &Item| json!({"queue": "in", "partition": item.partition, "transactionId": item.id, "payload": item.payload});
+            let wire = |item: &Item| json!({"queue": "in", "partition": item.partition, "transactionId": item.id, "payload": item.payload, "delayMs": delay_ms});
             let body = json!({"items": Value::from_iter(items.iter().map(wire))}).to_string();
             let (span, ended, _) = self.call(&mut random, "POST", "push", body).await;
-            self.history.lock().pushes.extend(items.iter().map(|item| Push { span, item: item.clone(), ended }));
+            let delay = Duration::from_millis(delay_ms);
+            self.history.lock().pushes.extend(items.iter().map(|item| Push { span, item: item.clone(), delay, ended }));
             sleep(Duration::from_millis(random.u64(..60))).await;
         }
     }
@@ -86,11 +89,17 @@ impl Clients {
                 _ => ("completed", messages.len()),
             };
             self.answer(&mut random, group, lease, &messages[..count], status).await;
-            let firsts = messages.chunk_by(|a, b| a["partition"] == b["partition"]).skip(1).map(|run| run[0].clone());
             if count < messages.len() {
-                self.answer(&mut random, group, lease, &Vec::from_iter(firsts), "retry").await;
+                self.answer(&mut random, group, lease, &self.to_hand_back(messages), "retry").await;
             }
         }
+    }
+
+    /// What must be answered to end a lease, once its first message has failed.
+    fn to_hand_back(&self, messages: &[Value]) -> Vec<Value> {
+        let is_unordered = self.history.lock().is_unordered;
+        let runs = messages.chunk_by(|a, b| !is_unordered && a["partition"] == b["partition"]);
+        runs.skip(1).map(|run| run[0].clone()).collect()
     }
 
     async fn answer(&self, random: &mut Rng, group: &'static str, lease: &str, messages: &[Value], status: &str) {

@@ -21,12 +21,21 @@ use clients::Clients;
 const GROUPS: [&str; 2] = ["plain", "relay"];
 
 #[tokio::test(flavor = "multi_thread")]
-async fn no_fault_breaks_a_guarantee() {
+async fn no_fault_breaks_a_guarantee_of_an_ordered_queue() {
+    check_seeds(History::default()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_fault_breaks_a_guarantee_of_an_unordered_queue() {
+    check_seeds(History { is_unordered: true, ..History::default() }).await;
+}
+
+async fn check_seeds(empty: History) {
     let seeds = std::env::var("HISTORY_SEEDS").unwrap_or("0..1".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let seconds = std::env::var("HISTORY_SECONDS").map_or(15, |seconds| seconds.parse().unwrap());
     for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let history = record(Rng::with_seed(seed), Duration::from_secs(seconds)).await;
+        let history = record(empty.clone(), Rng::with_seed(seed), Duration::from_secs(seconds)).await;
         let count = |ended| history.pushes.iter().filter(|push| push.ended == ended).count();
         let [ok, failed, unknown] = [Ended::Ok, Ended::Failed, Ended::Unknown].map(count);
         println!(
@@ -38,9 +47,9 @@ async fn no_fault_breaks_a_guarantee() {
     }
 }
 
-async fn record(mut random: Rng, length: Duration) -> History {
+async fn record(empty: History, mut random: Rng, length: Duration) -> History {
     let postgres = Postgres::start("");
-    let proxy = Proxy::start(postgres.port, "select * from freshq.").await;
+    let proxy = Proxy::start(postgres.port, " from freshq.").await;
     let mut brokers = [
         Broker::start(&format!("postgres://app@127.0.0.1:{}/app", proxy.port), "").await,
         Broker::start(
@@ -50,10 +59,10 @@ async fn record(mut random: Rng, length: Duration) -> History {
         .await,
         Broker::start(&postgres.url(), "dedup_cache_mb = 0\nack_registry_mb = 0\nsegment_cache_mb = 0").await,
     ];
-    brokers[0].configure("in", json!({"retryLimit": 1})).await;
+    brokers[0].configure("in", json!({"retryLimit": 1, "ordered": !empty.is_unordered})).await;
     let clients = Arc::new(Clients {
         brokers: brokers.iter().map(|broker| Api::clone(broker)).collect(),
-        history: History { groups: GROUPS.into(), ..History::default() }.into(),
+        history: History { groups: GROUPS.into(), ..empty }.into(),
         origin: Instant::now(),
         draining: Default::default(),
     });
@@ -92,6 +101,7 @@ async fn record(mut random: Rng, length: Duration) -> History {
     // One fault stays on while the backlog drains.
     brokers[0].process.signal(Signal::STOP);
     let broker = &brokers[2];
+    eventually("all have fired", async || broker.get("timers/in").await["rows"] == json!([])).await;
     let is_drained =
         async || broker.get("lag?queue=in").await.as_array().unwrap().iter().all(|group| group["depth"] == 0);
     eventually("the backlog drains", is_drained).await;

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Broker, Postgres, file, payloads, run};
+use crate::support::{Broker, Postgres, eventually, file, freshq, payloads, run};
 
-async fn open() -> (Postgres, Broker) {
+async fn restore() -> Postgres {
     let postgres = Postgres::start("");
     let dump = std::fs::File::open(file(include_bytes!("database.dump"))).unwrap();
     run(postgres
@@ -12,6 +12,11 @@ async fn open() -> (Postgres, Broker) {
         .args(["--exit-on-error", "--no-owner", "--role=app", "-d", "app"])
         .stdin(dump));
     assert_eq!(postgres.sql("select max(version) from freshq.migrations").await, "3");
+    postgres
+}
+
+async fn open() -> (Postgres, Broker) {
+    let postgres = restore().await;
     let broker = Broker::start(&postgres.url(), "").await;
     (postgres, broker)
 }
@@ -48,4 +53,53 @@ async fn a_segment_that_it_wrote_too_large_to_read_is_delivered() {
         assert!(reply.text[payload_at..].starts_with(&(digit.to_string().repeat(60 << 20) + "\"")), "payload {digit}");
     }
     assert!(broker.pop("large", "").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_upgrade_waits_for_a_transaction_and_keeps_who_may_push_from_sql() {
+    let postgres = restore().await;
+    postgres
+        .sql(
+            "create role shop login; create role guest login; grant usage on schema freshq to shop, guest;
+            revoke all on function freshq.push from public; grant execute on function freshq.push to shop;
+            create view bound as select freshq.push('sql', '2')",
+        )
+        .await;
+    let open_transaction = postgres.hold("select freshq.push('sql', '1')").await;
+    let mut broker = Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
+    eventually("it says why it waits", async || broker.process.output().contains("another transaction")).await;
+    open_transaction.batch_execute("commit").await.unwrap();
+    broker.ready().await;
+
+    postgres.sql("table bound").await;
+    let push = async |role| postgres.connect(role).await.batch_execute("select freshq.push('sql', '3')").await.is_ok();
+    assert!(push("shop").await && !push("guest").await);
+    eventually("all are appended", async || postgres.sql("select count(*) from freshq.staged").await == "0").await;
+    assert_eq!(payloads(&broker.drain("g", "sql").await), json!([1, 2, 3]));
+}
+
+#[tokio::test]
+async fn what_it_would_mishandle_is_refused_until_it_has_gone_and_then_it_cannot_write() {
+    let (postgres, broker) = open().await;
+    postgres.sql("insert into freshq.journal (report, at) values ('{}', now() + interval '1 hour')").await;
+    let requests = [
+        ("PATCH", "resources/queues/jobs/options", json!({"ordered": false})),
+        ("POST", "resources/queues/orders/pause", json!({})),
+        ("POST", "push", json!({"items": [{"queue": "jobs", "payload": 1, "delayMs": 1000}]})),
+        ("PUT", "schedules/s", json!({"cron": "@daily", "queue": "jobs", "payload": 1})),
+    ];
+    for (method, path, body) in &requests {
+        let reply = broker.call(method, path, body).await;
+        assert!(reply.status == 409 && reply.text.contains("upgraded"), "{path}: {reply:?}");
+    }
+    let application = postgres.connect("app").await;
+    assert!(application.batch_execute("select freshq.push('q', '1', deliver_at => now() + '1 h')").await.is_err());
+    let its_write = format!("select freshq.write(pg_postmaster_start_time(), 1{})", ", '{}'".repeat(16));
+    application.batch_execute(&its_write).await.unwrap();
+
+    postgres.sql("delete from freshq.journal where report = '{}'").await;
+    for (method, path, body) in &requests {
+        broker.call(method, path, body).await.ok();
+    }
+    assert!(application.batch_execute(&its_write).await.is_err());
 }

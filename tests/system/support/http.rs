@@ -89,6 +89,17 @@ impl Api {
         self.post("configure", json!({"queue": queue, "options": options})).await;
     }
 
+    /// Makes an unordered queue.
+    pub(crate) async fn unordered(&self, queue: &str, mut options: Value) {
+        options["ordered"] = false.into();
+        self.configure(queue, options).await;
+    }
+
+    /// Waits until the first group of all has nothing left.
+    pub(crate) async fn drained(&self) {
+        super::eventually("the queue is drained", async || self.get("lag").await[0]["depth"] == 0).await;
+    }
+
     pub(crate) async fn promise(&self, queue: &str, group: &str, promise: Value) {
         self.call("PUT", &format!("promises/{queue}/{group}"), promise).await.ok();
     }

@@ -127,7 +127,7 @@ impl Writer {
                 context.stats().add(&committed(commit, written, pushes, started.elapsed()));
                 context.resources.committed.notify_one();
             }
-            Err(StorageError::Conflict | StorageError::Locked) => {}
+            Err(StorageError::Conflict | StorageError::Locked | StorageError::NotNow(_)) => {}
             Err(error) => context.stats().complain("a write failed", error),
         }
         if let Err(StorageError::Interrupted(_)) = outcome {

@@ -8,10 +8,10 @@ use uuid::Uuid;
 use super::register::{use_group, use_queue};
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::model::{GroupId, NewQueue, Queue};
+use crate::model::{GroupId, NewQueue, Queue, QueueId};
 use crate::retry::{Retries, until_unlocked};
 use crate::session::Session;
-use crate::storage::SeekTarget;
+use crate::storage::{SeekTarget, StorageResult};
 
 /// A group on one queue, by their names.
 #[derive(Clone, Copy, Debug)]
@@ -73,16 +73,15 @@ pub(crate) async fn set_paused(
 ) -> Result<()> {
     session.sync().await?;
     let queue = session.catalog.known_queue(tenant, queue)?.id;
-    let group = match group {
-        None => None,
-        Some(name) if paused => Some(use_group(session, queue, name).await?.id()),
-        Some(name) => match session.catalog.group_named(queue, name) {
-            Some(group) => Some(group.id()),
-            None => return Err(Error::NotFound(format!("the queue has no group named {name:?}"))),
-        },
+    let write = |group| session.context.storage().set_paused(session.context.epoch, queue, group, paused);
+    let Some(name) = group else {
+        until_unlocked(|| write(None)).await?;
+        return session.follower.publish().await;
     };
-    until_unlocked(|| session.context.storage().set_paused(session.context.epoch, queue, group, paused)).await?;
-    session.follower.publish().await
+    if !paused && session.catalog.group_named(queue, name).is_none() {
+        return Err(Error::NotFound(format!("the queue has no group named {name:?}")));
+    }
+    change_group(session, queue, name, |group| write(Some(group))).await.map(drop)
 }
 
 /// Says whether it existed.
@@ -105,19 +104,27 @@ pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&s
             None => format!("queue {:?} has no partitions", queue.name),
         })
     })?;
-    let group = use_group(session, queue.id, name.group).await?.id();
-    let moved = until_unlocked(|| storage.seek(session.context.epoch, group, only.map(|_| partition), to)).await?;
-    read_back(session, &[group]).await?;
-    Ok(moved)
+    let seek = |group| storage.seek(session.context.epoch, group, only.map(|_| partition), to);
+    let changed = change_group(session, queue.id, name.group, seek).await?;
+    session.scanned(&[changed.group]).await?;
+    Ok(changed.result)
 }
 
 /// Returns on how many queues the group's start was changed.
 pub(crate) async fn set_start(session: &Session, tenant: Uuid, group: &str, start: Time) -> Result<usize> {
     session.sync().await?;
-    let groups = ids_of(&session.catalog.groups_named(tenant, group));
-    until_unlocked(|| session.context.storage().set_start(session.context.epoch, &groups, start)).await?;
-    read_back(session, &groups).await?;
-    Ok(groups.len())
+    let mut retries = Retries::default();
+    loop {
+        let ids = ids_of(&session.catalog.groups_named(tenant, group));
+        until_unlocked(|| session.context.storage().set_start(session.context.epoch, &ids, start)).await?;
+        session.follower.publish().await?;
+        // One that has got a new id meanwhile may have been missed.
+        if let Some(groups) = ids.iter().map(|id| session.catalog.group(*id)).collect::<Option<Vec<_>>>() {
+            session.scanned(&groups).await?;
+            return Ok(groups.len());
+        }
+        retries.next().await?;
+    }
 }
 
 /// Deletes a group from one queue or from all. Returns how many cursors were removed.
@@ -150,10 +157,8 @@ pub(crate) async fn delete_group(
 pub(crate) async fn set_promise(session: &Session, name: GroupName<'_>, promise: Promise) -> Result<GroupId> {
     session.sync().await?;
     let queue = use_queue(session, name.tenant, name.queue).await?;
-    let group = use_group(session, queue.id, name.group).await?.id();
-    until_unlocked(|| session.context.storage().set_promise(session.context.epoch, group, Some(promise))).await?;
-    session.follower.publish().await?;
-    Ok(group)
+    let write = |group| session.context.storage().set_promise(session.context.epoch, group, Some(promise));
+    Ok(change_group(session, queue.id, name.group, write).await?.group.id())
 }
 
 /// Says whether there was one.
@@ -162,9 +167,38 @@ pub(crate) async fn delete_promise(session: &Session, name: GroupName<'_>) -> Re
     let Some(group) = find_group(session, name).filter(|group| group.record().promise.is_some()) else {
         return Ok(false);
     };
-    until_unlocked(|| session.context.storage().set_promise(session.context.epoch, group.id(), None)).await?;
-    session.follower.publish().await?;
+    let write = |group| session.context.storage().set_promise(session.context.epoch, group, None);
+    change_group(session, group.queue_id(), name.group, write).await?;
     Ok(true)
+}
+
+struct Changed<T> {
+    /// As this broker has read it back.
+    group: Arc<Group>,
+    result: T,
+}
+
+/// Writes to the group with this name, which is created if need be. If it gets a new id meanwhile, as when its queue's
+/// order is changed, the write may have missed it, and is made again.
+async fn change_group<T, F>(
+    session: &Session,
+    queue: QueueId,
+    name: &str,
+    write: impl Fn(GroupId) -> F,
+) -> Result<Changed<T>>
+where
+    F: Future<Output = StorageResult<T>>,
+{
+    let mut retries = Retries::default();
+    loop {
+        let id = use_group(session, queue, name).await?.id();
+        let result = until_unlocked(|| write(id)).await?;
+        session.follower.publish().await?;
+        if let Some(group) = session.catalog.group(id) {
+            return Ok(Changed { group, result });
+        }
+        retries.next().await?;
+    }
 }
 
 fn find_group(session: &Session, name: GroupName<'_>) -> Option<Arc<Group>> {
@@ -173,10 +207,4 @@ fn find_group(session: &Session, name: GroupName<'_>) -> Option<Arc<Group>> {
 
 fn ids_of(groups: &[Arc<Group>]) -> Vec<GroupId> {
     groups.iter().map(|group| group.id()).collect()
-}
-
-/// Returns once this broker knows the new backlog of groups whose cursors have moved.
-async fn read_back(session: &Session, groups: &[GroupId]) -> Result<()> {
-    session.follower.publish().await?;
-    session.scanned(&Vec::from_iter(groups.iter().filter_map(|id| session.catalog.group(*id)))).await
 }

@@ -4,40 +4,13 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::megabytes;
 use crate::support::{Broker, Postgres, Process, file, freshq, run, start};
+use crate::{megabytes, processor_seconds, roomy};
 
-const ROOMY: &str = "shared_buffers = 2GB\nmax_wal_size = 8GB";
 const SINGLE: &str = "--batch 1 --producers 64 --partitions 1024 --pop-batch 100";
-
-async fn roomy(settings: &str) -> (Postgres, Broker) {
-    let postgres = Postgres::start(&format!("{ROOMY}\n{settings}"));
-    let broker = Broker::start(&postgres.url(), "").await;
-    (postgres, broker)
-}
 
 fn bench(broker: &Broker, flags: &str) -> Value {
     serde_json::from_str(&run(broker.cli(&["bench", "--json"]).args(flags.split_whitespace()))).unwrap()
-}
-
-/// Of the broker, the server and all its processes, past and present.
-fn processor_seconds(postgres: &Postgres, broker: &Broker) -> f64 {
-    let server =
-        std::fs::read_to_string(postgres.data().join("postmaster.pid")).unwrap().lines().next().unwrap().to_owned();
-    let children = std::fs::read_to_string(format!("/proc/{server}/task/{server}/children")).unwrap();
-    let ticks = |id: &str| {
-        let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
-        stat.rsplit(')')
-            .next()
-            .unwrap()
-            .split_whitespace()
-            .skip(11)
-            .take(4)
-            .map(|n| n.parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    children.split_whitespace().chain([server.as_str(), &broker.process.id().to_string()]).map(ticks).sum::<f64>()
-        / 100.0
 }
 
 pub(crate) async fn partitions() {

@@ -75,7 +75,7 @@ pub(crate) async fn run() {
     }
 
     broker.push("crash", "p", [0]).await;
-    let script = "echo started; while kill -0 $PPID; do sleep 0.1; done";
+    let script = "echo started; sleep 20";
     let mut doomed =
         Process::start(&mut broker.cli(&["work", "crash", "--group", "g", "--from-start", "--", "sh", "-c", script]));
     eventually("it has started", async || doomed.output().contains("started")).await;

@@ -6,14 +6,17 @@
 mod admission;
 mod capacity;
 mod consumers;
+mod jobs;
 mod promises;
 #[path = "../../tests/system/support/mod.rs"]
 #[allow(unused_imports)]
 mod support;
+mod timers;
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use support::{Broker, Postgres};
 
 #[tokio::main]
 async fn main() {
@@ -23,6 +26,10 @@ async fn main() {
         ("parked", admission::parked().boxed_local()),
         ("consumers", consumers::run().boxed_local()),
         ("promises", promises::run().boxed_local()),
+        ("keyless", jobs::keyless().boxed_local()),
+        ("mixed", jobs::mixed().boxed_local()),
+        ("stuck", jobs::stuck().boxed_local()),
+        ("timers", timers::run().boxed_local()),
         ("partitions", capacity::partitions().boxed_local()),
         ("planner", capacity::planner().boxed_local()),
         ("tenfold", capacity::tenfold().boxed_local()),
@@ -38,13 +45,41 @@ async fn main() {
     }
 }
 
+const ROOMY: &str = "shared_buffers = 2GB\nmax_wal_size = 8GB";
+
+async fn roomy(settings: &str) -> (Postgres, Broker) {
+    let postgres = Postgres::start(&format!("{ROOMY}\n{settings}"));
+    let broker = Broker::start(&postgres.url(), "").await;
+    (postgres, broker)
+}
+
+/// Of the broker, the server and all its processes, past and present.
+fn processor_seconds(postgres: &Postgres, broker: &Broker) -> f64 {
+    let server =
+        std::fs::read_to_string(postgres.data().join("postmaster.pid")).unwrap().lines().next().unwrap().to_owned();
+    let children = std::fs::read_to_string(format!("/proc/{server}/task/{server}/children")).unwrap();
+    let ticks = |id: &str| {
+        let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+        stat.rsplit(')')
+            .next()
+            .unwrap()
+            .split_whitespace()
+            .skip(11)
+            .take(4)
+            .map(|n| n.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    children.split_whitespace().chain([server.as_str(), &broker.process.id().to_string()]).map(ticks).sum::<f64>()
+        / 100.0
+}
+
 fn percentile(mut times: Vec<Duration>, share: f64) -> Duration {
     times.sort();
     times[((times.len() - 1) as f64 * share) as usize]
 }
 
 /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
-fn megabytes(broker: &support::Broker, field: &str) -> f64 {
+fn megabytes(broker: &Broker, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1e3

@@ -1,5 +1,6 @@
 //! Queues with `ordered: false`.
 
+use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -112,4 +113,35 @@ async fn the_size_of_a_queue_counts_its_partitions_and_cursors() {
     let on_disk: f64 = postgres.sql(sql).await.parse().unwrap();
     let told = broker.get("resources/queues/q").await["retainedBytes"].as_f64().unwrap();
     assert!((0.75..1.25).contains(&(told / on_disk)), "{told} bytes are told, and {on_disk} are taken");
+}
+
+#[tokio::test]
+async fn many_open_ranges_and_timers_are_not_read_for_the_work_on_others() {
+    let (postgres, mut broker) = start().await;
+    broker.unordered("q", json!({})).await;
+    postgres.sql("analyze").await;
+    broker.push("q", "p", 0..1000).await;
+    join_all((0..10).map(async |_| {
+        for _ in 0..100 {
+            assert_eq!(broker.pop("q", "batch=1").await.len(), 1);
+        }
+    }))
+    .await;
+    let delayed = |millis: u32| json!({"queue": "q", "payload": 0, "delayMs": millis});
+    broker.post("push", json!({"items": vec![delayed(3_600_000); 1000]})).await;
+    for _ in 0..100 {
+        broker.post("push", json!({"items": [delayed(1), delayed(1)]})).await;
+        for message in broker.pop("q", "wait=true").await {
+            broker.ack(&[message], "completed").await;
+        }
+    }
+
+    // A connection reports its counts when it ends.
+    broker.process.stop(Signal::TERM).await;
+    let connections = "select count(*) from pg_stat_activity where application_name = 'freshq'";
+    eventually("all have ended", async || postgres.sql(connections).await == "0").await;
+    let sql =
+        "select max(seq_tup_read + idx_tup_fetch) from pg_stat_user_tables where relname in ('open_ranges', 'timers')";
+    let read: u64 = postgres.sql(sql).await.parse().unwrap();
+    assert!((100..10_000).contains(&read), "{read} rows were read");
 }

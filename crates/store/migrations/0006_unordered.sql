@@ -84,7 +84,7 @@ begin
         update freshq.open_ranges r
         set version = r.version + 1, next = locked.next, open = locked.open, leased_until = locked.leased_until,
             cohorts = locked.cohorts, cancelled = null
-        from locked where r.ctid = any(array[locked.place]) and locked.open > 0
+        from locked where r.ctid = locked.place and locked.open > 0
     )
     select coalesce(array_agg(ordinal), '{}') into applied from locked;
     return applied;

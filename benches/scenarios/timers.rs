@@ -1,0 +1,87 @@
+//! A million timers at rest, and a hundred thousand that are due together.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use freshq_client::Outgoing;
+use freshq_protocol::Time;
+use tokio::time::sleep;
+
+use crate::support::{Broker, Postgres};
+use crate::{megabytes, percentile, processor_seconds, roomy};
+
+const AT_REST: Duration = Duration::from_secs(30);
+const BURST: u64 = 100_000;
+
+pub(crate) async fn run() {
+    let (postgres, broker) = roomy("").await;
+    let (other_postgres, without) = roomy("").await;
+    let began = Instant::now();
+    set_timers(&broker, "far", 1_000_000, SystemTime::now() + Duration::from_secs(86_400)).await;
+    println!(
+        "a million are set in {:.1?}, and the broker peaks at {:.0} MB",
+        began.elapsed(),
+        megabytes(&broker, "VmHWM")
+    );
+    let (with_ms, without_ms) = tokio::join!(rest_ms(&postgres, &broker), rest_ms(&other_postgres, &without));
+    println!("processor time a second at rest: {with_ms:.1} ms with them, {without_ms:.1} ms without");
+
+    let lateness = lateness(&broker).await;
+    println!(
+        "a lone timer reaches a parked pop p50 {:.1?}, p99 {:.1?} late",
+        percentile(lateness.clone(), 0.5),
+        percentile(lateness, 0.99)
+    );
+
+    let due_at = SystemTime::now() + Duration::from_secs(20);
+    set_timers(&broker, "burst", BURST, due_at).await;
+    let before = neighbour_waits(&broker, async || SystemTime::now() >= due_at).await;
+    let has_fired = async || broker.get("resources/queues/burst/depth").await["pending"] == BURST;
+    let during = neighbour_waits(&broker, has_fired).await;
+    println!("{BURST} that are due together have fired after {:.1?}", due_at.elapsed().unwrap());
+    for (when, waits) in [("before", before), ("meanwhile", during)] {
+        let [median, p99] = [0.5, 0.99].map(|share| percentile(waits.clone(), share));
+        println!("another queue {when}: push to delivery p50 {median:.1?}, p99 {p99:.1?}");
+    }
+}
+
+async fn set_timers(broker: &Broker, queue: &str, count: u64, due_at: SystemTime) {
+    let client = broker.client();
+    for _ in 0..count / 5000 {
+        let delayed = (0..5000).map(|number| Outgoing::json(&[number; 20]).unwrap().deliver_at(due_at));
+        client.push(queue, &Vec::from_iter(delayed)).await.unwrap();
+    }
+}
+
+async fn rest_ms(postgres: &Postgres, broker: &Broker) -> f64 {
+    // Otherwise the one pass of autovacuum after the load would count as rest.
+    postgres.sql("vacuum analyze").await;
+    postgres.sql("checkpoint").await;
+    sleep(Duration::from_secs(10)).await;
+    let before = processor_seconds(postgres, broker);
+    sleep(AT_REST).await;
+    (processor_seconds(postgres, broker) - before) * 1e3 / AT_REST.as_secs_f64()
+}
+
+async fn lateness(broker: &Broker) -> Vec<Duration> {
+    let mut all = Vec::new();
+    for _ in 0..100 {
+        let due_at = SystemTime::now() + Duration::from_millis(fastrand::u64(30..100));
+        broker.client().push("lone", [&Outgoing::json(&0).unwrap().deliver_at(Time::from(due_at))]).await.unwrap();
+        assert_eq!(broker.pop("lone", "wait=true&autoAck=true").await.len(), 1);
+        all.push(due_at.elapsed().unwrap());
+    }
+    all
+}
+
+async fn neighbour_waits(broker: &Broker, is_over: impl AsyncFn() -> bool) -> Vec<Duration> {
+    let mut waits = Vec::new();
+    while !is_over().await {
+        for _ in 0..10 {
+            let sent = Instant::now();
+            tokio::join!(broker.push("neighbour", "p", [0]), broker.pop("neighbour", "wait=true&autoAck=true"));
+            waits.push(sent.elapsed());
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+    waits
+}

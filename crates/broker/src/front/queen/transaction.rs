@@ -22,8 +22,10 @@ use crate::ids;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct TransactionRequest<'a> {
-    #[serde(borrow, default, deserialize_with = "limits::items")]
-    operations: Vec<Operation<'a>>,
+    /// It may be left out if there are `timers`.
+    #[serde(borrow)]
+    #[schemars(with = "Option<Vec<Operation>>")]
+    operations: Option<AtMostItems<Operation<'a>>>,
     /// Each must be live. An ack's partition must be held under its own `leaseId` or one of these.
     #[schemars(with = "Option<Vec<String>>")]
     required_leases: Option<AtMostItems<Text<'a>>>,
@@ -106,6 +108,9 @@ async fn run(call: &Call, room: &mut Option<Room>) -> Result<Reply> {
         return Err(Error::Invalid("kv is not supported by freshq".to_owned()));
     }
     let sent_timers = request.timers.map(|timers| timers.0).unwrap_or_default();
+    if request.operations.is_none() && sent_timers.is_empty() {
+        return Err(Error::invalid("operations", "is missing"));
+    }
     let timers = match TimerOperations::read(call, "timers", &sent_timers).await {
         Ok(timers) => timers,
         Err(error) => {
@@ -114,7 +119,8 @@ async fn run(call: &Call, room: &mut Option<Room>) -> Result<Reply> {
         }
     };
     let required_leases = parse_leases(request.required_leases)?;
-    let Sorted { order, mut items, acks: sent_acks } = Sorted::of(request.operations)?;
+    let Sorted { order, mut items, acks: sent_acks } =
+        Sorted::of(request.operations.map(|all| all.0).unwrap_or_default())?;
     let pushes = Pushes::of(&mut items, call)?;
     timers.check_apart_from(&pushes.delayed)?;
 

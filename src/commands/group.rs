@@ -56,7 +56,9 @@ impl Group {
                 let effect = if target.to_end { "skip all that waits" } else { "skip or repeat messages" };
                 confirm.ask(&format!("make group {group:?} {effect} in queue {queue:?}"))?;
                 let to = SeekRequest { to_end: target.to_end.then_some(true), timestamp };
-                common.connection.client()?.seek(&queue, &group, to).await?;
+                let client = common.connection.client()?;
+                check_exists(&client, &queue, &group).await?;
+                client.seek(&queue, &group, to).await?;
                 common.output.show(&json!({"moved": true}), |_| "The group has moved.".to_owned())
             }
             Self::Delete(Chosen { queue, group, confirm, common }) => {
@@ -70,8 +72,9 @@ impl Group {
     }
 }
 
-/// The broker deletes a misspelt name without complaint. Queue mode is not always listed.
-async fn check_exists(client: &Client, queue: &str, group: &str) -> Result<()> {
+/// The broker would create a group for a misspelt name, which would then hold back retention. Queue mode is not always
+/// listed.
+pub(super) async fn check_exists(client: &Client, queue: &str, group: &str) -> Result<()> {
     let is_listed = client.lag(Some(queue)).await?.iter().any(|status| status.group == group);
     ensure!(is_listed || group == freshq_protocol::QUEUE_MODE, "queue {queue:?} has no group named {group:?}");
     Ok(())

@@ -3,9 +3,10 @@ use clap::builder::BoolishValueParser;
 use freshq_protocol::{Purged, QueueControls};
 use serde_json::{Value, json};
 
+use super::group::check_exists;
 use crate::confirm::Confirm;
 use crate::connection::Common;
-use crate::output::{plain, table};
+use crate::output::{plain, seconds, table};
 use crate::units::{whole_millis, whole_seconds};
 
 /// Set, show, pause, resume, purge or delete a queue
@@ -151,7 +152,11 @@ impl Queue {
                     .show(&controls, |controls| format!("{}\n\n{}", summary(&queue, controls), options(controls)))
             }
             Self::Pause(Paused { queue, group, common }) => {
-                let controls = common.connection.client()?.pause(&queue, group.as_deref()).await?;
+                let client = common.connection.client()?;
+                if let Some(group) = &group {
+                    check_exists(&client, &queue, group).await?;
+                }
+                let controls = client.pause(&queue, group.as_deref()).await?;
                 common.output.show(&controls, |controls| summary(&queue, controls))
             }
             Self::Resume(Paused { queue, group, common }) => {
@@ -178,7 +183,11 @@ fn summary(queue: &str, controls: &QueueControls) -> String {
     let order = if controls.options.ordered { "ordered" } else { "unordered" };
     let flow = if controls.paused { "paused" } else { "delivering" };
     let groups = controls.paused_groups.iter().map(|group| format!(" Group {group:?} is paused."));
-    plain(&format!("Queue {queue:?} is {order} and {flow}.{}", groups.collect::<String>()))
+    let options = &controls.options.options;
+    let ages = [("Messages", options.expiry()), ("Completed messages", options.consumed_expiry())];
+    let deletions =
+        ages.iter().filter_map(|(which, age)| Some(format!(" {which} are deleted after {}.", seconds((*age)?.into()))));
+    plain(&format!("Queue {queue:?} is {order} and {flow}.{}", groups.chain(deletions).collect::<String>()))
 }
 
 fn options(controls: &QueueControls) -> String {

@@ -235,19 +235,19 @@ async fn a_busy_worker_holds_nothing_that_another_could_start() {
         let (_postgres, broker) = start().await;
         broker.configure("q", json!({"ordered": ordered})).await;
         // The quick ones come first, so that it is claiming ahead when it meets the slow one.
-        for number in 0..40 {
+        for number in 0..100 {
             broker.push("q", &number.to_string(), [number]).await;
         }
         let handled = Arc::new(AtomicUsize::new(0));
         let release = CancellationToken::new();
         let (counter, released) = (handled.clone(), release.clone());
         let handler = move |_| {
-            let is_slow = counter.fetch_add(1, Relaxed) == 9;
+            let is_slow = counter.fetch_add(1, Relaxed) == 69;
             OptionFuture::from(is_slow.then(|| released.clone().cancelled_owned())).map(drop)
         };
         let other_worker = async {
-            eventually("it is busy", async || handled.load(Relaxed) == 10).await;
-            broker.push("q", "new", [40]).await;
+            eventually("it is busy", async || handled.load(Relaxed) == 70).await;
+            broker.push("q", "new", [100]).await;
             let mut taken = 0;
             while taken < 31 {
                 let popped = broker.pop("q", "wait=true&partitions=0&autoAck=true").await.len();

@@ -66,12 +66,14 @@ async fn a_purge_drops_what_waits_and_workers_go_on() {
     broker.push("q", "p", 0..10).await;
     let client = broker.client();
     client.push("q", [&Outgoing::json(&0).unwrap().delay(Duration::from_secs(60))]).await.unwrap();
-    let held = broker.pop("q", "batch=2").await;
+    let held = broker.pop("q", "batch=3").await;
     broker.ack(&held[..1], "failed").await;
 
     let purged = client.purge("q").await.unwrap();
     assert_eq!((purged.messages, purged.timers), (10, 1));
-    assert_eq!(broker.ack(&held[1..], "completed").await[0]["success"], true);
+    assert_eq!(broker.ack(&held[1..2], "completed").await[0]["success"], true);
+    assert_eq!(broker.ack(&held[2..], "retry").await[0]["success"], true);
+    assert!(broker.pop("q", "").await.is_empty());
     assert_eq!(broker.get("resources/queues/q/depth").await["pending"], 0);
     broker.push("q", "p", ["new"]).await;
     assert_eq!(payloads(&broker.drain("g", "q").await), json!(["new"]));
@@ -105,6 +107,24 @@ async fn a_cancel_withdraws_what_waits_and_says_when_it_is_too_late() {
 }
 
 #[tokio::test]
+async fn a_cancel_finds_what_sql_has_just_pushed_and_each_copy_of_an_id_in_turn() {
+    let (postgres, broker) = start().await;
+    broker.unordered("q", json!({})).await;
+    let cancel = async || broker.client().cancel("q", "x", None).await.unwrap().status;
+    postgres.sql("select freshq.push('q', '1', 'sql', 'x', deliver_at => now() + '1 hour')").await;
+    assert_eq!(cancel().await, Cancelled);
+    let items =
+        ["a", "b"].map(|partition| json!({"queue": "q", "partition": partition, "transactionId": "x", "payload": 1}));
+    broker.post("push", json!({"items": items})).await;
+    assert_eq!([cancel().await, cancel().await], [Cancelled; 2]);
+    assert!(broker.drain("g", "q").await.is_empty());
+    assert_eq!(
+        postgres.sql("select (select count(*) from freshq.staged) + (select count(*) from freshq.timers)").await,
+        "0"
+    );
+}
+
+#[tokio::test]
 async fn every_control_has_a_command_and_what_destroys_needs_a_yes() {
     let (_postgres, broker) = start().await;
     let say = |line: &str| run(&mut broker.cli(&Vec::from_iter(line.split(' '))));
@@ -126,6 +146,8 @@ async fn every_control_has_a_command_and_what_destroys_needs_a_yes() {
     say("schedule delete nightly");
 
     broker.push("q", "p", 0..3).await;
+    assert!(complaint("queue pause q --group g").contains("no group"));
+    broker.pop("q", "batch=1").await;
     say("queue pause q --group g");
     assert!(say("lag").contains("paused") && say("queues").contains("unordered"));
     say("queue resume q --group g");

@@ -128,7 +128,10 @@ async fn many_open_ranges_and_timers_are_not_read_for_the_work_on_others() {
     }))
     .await;
     let delayed = |millis: u32| json!({"queue": "q", "payload": 0, "delayMs": millis});
-    broker.post("push", json!({"items": vec![delayed(3_600_000); 1000]})).await;
+    let with_one_id = |partition: u32| json!({"queue": "q", "partition": partition.to_string(), "transactionId": "x", "payload": 0, "delayMs": 3_600_000});
+    for partitions in [0..500, 500..1000] {
+        broker.post("push", json!({"items": Vec::from_iter(partitions.map(with_one_id))})).await;
+    }
     for _ in 0..100 {
         broker.post("push", json!({"items": [delayed(1), delayed(1)]})).await;
         for message in broker.pop("q", "wait=true").await {

@@ -48,7 +48,7 @@ async fn a_timeout_kills_all_that_the_command_started() {
     let (_postgres, broker) = start().await;
     broker.configure("q", json!({"retryLimit": 0})).await;
     broker.push("q", "p", [1]).await;
-    let worker = worker(&broker, &["--timeout", "1s"], "sleep 200 & echo child $!; wait");
+    let worker = worker(&broker, &["--timeout", "1s"], "timeout 200 sleep 200 & echo child $!; wait");
     eventually("it times out", async || broker.get("dlq").await["total"] == 1).await;
     has_ended(announced(&worker, "child").await).await;
 }
@@ -62,6 +62,18 @@ async fn a_command_is_asked_to_stop_at_its_timeout() {
         worker(&broker, &["--timeout", "1s", "--grace", "1h"], "trap 'echo tidied; exit 0' TERM; sleep 200 & wait");
     eventually("it times out", async || broker.get("dlq").await["total"] == 1).await;
     assert!(worker.output().contains("tidied"));
+}
+
+#[tokio::test]
+async fn a_timeout_holds_while_nobody_reads_the_workers_stderr() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", 0..3).await;
+    let mut command =
+        broker.cli(&["work", "q", "--group", "g", "--from-start", "--timeout", "500ms", "--", "sh", "-c"]);
+    let mut worker = command.arg("yes >&2").stderr(std::process::Stdio::piped()).spawn().unwrap();
+    eventually("all time out", async || broker.get("dlq").await["total"] == 3).await;
+    worker.kill().and_then(|()| worker.wait()).unwrap();
 }
 
 #[tokio::test]
@@ -84,7 +96,7 @@ async fn a_command_that_cannot_start_fails_no_message() {
 async fn the_command_of_a_killed_worker_has_ended_when_its_message_runs_elsewhere() {
     let (_postgres, broker) = start().await;
     broker.push("q", "p", [1]).await;
-    let mut doomed = worker(&broker, &[], "read -r data; sleep 200 & echo child $!; wait");
+    let mut doomed = worker(&broker, &[], "read -r data; timeout 200 sleep 200 & echo child $!; wait");
     let child = announced(&doomed, "child").await;
     doomed.stop(Signal::KILL).await;
     assert_eq!(broker.pop("q", "wait=true&timeout=30000").await[0]["attempt"], 2);
@@ -121,13 +133,24 @@ async fn what_a_command_leaves_behind_is_adopted_and_reaped() {
 async fn several_queues_are_served_by_priority_unless_the_list_is_a_name() {
     let (_postgres, broker) = start().await;
     for (queue, priority) in [("bulk", 0), ("urgent", 5), ("a,b", 0)] {
-        broker.unordered(queue, json!({"priority": priority})).await;
+        broker.configure(queue, json!({"priority": priority, "ordered": queue == "urgent"})).await;
         broker.push(queue, "p", 0..3).await;
     }
     for (list, expected) in [("bulk,urgent", "urgent urgent urgent bulk bulk bulk"), ("a,b", "a,b a,b a,b")] {
         let script = "echo from $FRESHQ_QUEUE";
-        let worker =
-            Process::start(&mut broker.cli(&["work", list, "--group", "g", "--from-start", "--", "sh", "-c", script]));
+        let worker = Process::start(&mut broker.cli(&[
+            "work",
+            list,
+            "--group",
+            "g",
+            "--from-start",
+            "--batch-limit",
+            "1",
+            "--",
+            "sh",
+            "-c",
+            script,
+        ]));
         let served = || Vec::from_iter(worker.output().lines().filter_map(|line| line.strip_prefix("from "))).join(" ");
         eventually("all have run", async || served().len() >= expected.len()).await;
         assert_eq!(served(), expected);

@@ -56,17 +56,27 @@ impl QueueSettings {
         let mut options = self.options.changed_by(request)?;
         if ordered != self.ordered && !names_a_retention(request) {
             swap_default_retention(&mut options, ordered);
+        } else if !self.ordered && !request.contains_key("completedRetentionSeconds") && options.retention_seconds > 0 {
+            drop_default_retention(&self.options, &mut options);
         }
         Ok(Self { options, ordered })
     }
 }
 
-/// The default is written into the options, so that a user sees what will be deleted. A chosen retention stays.
+/// The default is written into the options, so that a user sees what will be deleted. A longer or a shorter
+/// retention stays, but one of 0 cannot be told from none.
 fn swap_default_retention(options: &mut QueueOptions, becomes_ordered: bool) {
     let default_of = |ordered: bool| if ordered { 0 } else { COMPLETED_JOBS_KEPT_SECONDS };
     if options.retention_seconds == 0 && options.completed_retention_seconds == default_of(!becomes_ordered) {
         options.completed_retention_seconds = default_of(becomes_ordered);
         options.retention_enabled = !becomes_ordered;
+    }
+}
+
+/// The options now name a retention, so the default no longer holds.
+fn drop_default_retention(before: &QueueOptions, options: &mut QueueOptions) {
+    if before.retention_seconds == 0 && before.completed_retention_seconds == COMPLETED_JOBS_KEPT_SECONDS {
+        options.completed_retention_seconds = 0;
     }
 }
 
@@ -90,6 +100,8 @@ mod tests {
         assert_eq!(jobs.options.consumed_expiry(), Some(604_800));
         assert_eq!(patch(&jobs, json!({"ordered": true})).unwrap(), QueueSettings::default());
         assert_eq!(configured(json!({"ordered": false, "retentionEnabled": false})).options.consumed_expiry(), None);
+
+        assert_eq!(patch(&jobs, json!({"retentionSeconds": 2_592_000})).unwrap().options.consumed_expiry(), None);
 
         let chosen = patch(&configured(json!({"retentionSeconds": 60})), json!({"ordered": false})).unwrap();
         assert_eq!((chosen.options.expiry(), chosen.options.consumed_expiry()), (Some(60), None));

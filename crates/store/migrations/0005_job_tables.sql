@@ -32,6 +32,8 @@ create table freshq.open_ranges (
     -- Its open messages are among the offsets from first up to, but without, next.
     first int8 not null,
     next int8 not null,
+    -- Messages before this offset have been deleted since the row was inserted.
+    deleted_before int8 not null default 0,
     -- When the last of its leases ends. Null if it has none.
     leased_until timestamptz,
     group_id int4 not null,

@@ -274,14 +274,14 @@ begin
         ) then 'a dead letter lies among messages that are not completed. Let the workers pass it, and try again'
         when exists (
             select from freshq.open_ranges r, freshq.head(r.partition) still_exists where r.group_id = any(group_ids)
-        ) then 'messages are leased or wait for a retry, and later ones may be completed. Let the workers finish them, '
+        ) then 'messages are leased or wait for a retry, and later ones may be completed. Let the workers drain the queue, '
             'and try again'
         when exists (
             select from (
                 select mark.partition, max(mark."offset") as last from freshq.cancelled mark
                 where mark.queue = queue_id group by mark.partition) marks
             where marks.last >= coalesce((select min(track.position) from freshq.positions_on(array[marks.partition]) track), 0)
-        ) then 'a cancelled message would be delivered. Let the workers pass it, and try again' end;
+        ) then 'a cancelled message would be delivered. Let every group pass it, or purge the queue, and try again' end;
     if obstacle is not null then
         raise 'ordered: cannot change now, since %', obstacle using errcode = 'FQ003';
     end if;
@@ -354,16 +354,26 @@ create function freshq.forget_deleted(queue_id int4, partition_ids int8[], cuts 
 begin
     delete from freshq.cancelled mark using unnest(partition_ids, cuts) cut(partition, upto)
     where mark.partition = any(array[cut.partition]) and mark."offset" < cut.upto;
-    with emptied as (
-        delete from freshq.open_ranges r
-        using unnest(partition_ids, cuts) cut(partition, upto),
-            lateral (select g.id from freshq.groups g where g.queue = queue_id offset 0) g
-        where r.group_id = any(array[g.id]) and r.partition = cut.partition and r.next <= cut.upto
-            and (r.leased_until is null or r.leased_until <= now())
-        returning r.group_id, r.partition, r.id
+    with touched as materialized (
+        select r.group_id, r.partition, r.id, cut.upto,
+            r.next <= cut.upto and (r.leased_until is null or r.leased_until <= now()) as is_emptied
+        from unnest(partition_ids, cuts) cut(partition, upto),
+            lateral (select g.id from freshq.groups g where g.queue = queue_id offset 0) g,
+            freshq.open_ranges r
+        where r.group_id = any(array[g.id]) and r.partition = cut.partition and r.first < cut.upto
+            and (r.deleted_before < r.next or r.leased_until is null or r.leased_until <= now())
+        for update of r
+    ), emptied as (
+        delete from freshq.open_ranges r using touched
+        where r.group_id = any(array[touched.group_id]) and r.partition = touched.partition and r.id = touched.id
+            and touched.is_emptied
+    ), marked as (
+        update freshq.open_ranges r set deleted_before = touched.upto, version = r.version + 1 from touched
+        where r.group_id = any(array[touched.group_id]) and r.partition = touched.partition and r.id = touched.id
+            and not touched.is_emptied
     )
     insert into freshq.journal (range_groups, range_partitions, range_ids)
-    select array_agg(group_id), array_agg(partition), array_agg(id) from emptied having count(*) > 0;
+    select array_agg(group_id), array_agg(partition), array_agg(id) from touched having count(*) > 0;
 end $$;
 
 -- One step of retention: up to 200 segments from each of the next 100 partitions, oldest first.

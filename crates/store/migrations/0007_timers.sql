@@ -12,12 +12,14 @@ create type freshq.timer_keys as (lanes int8[], deliver_ats timestamptz[], ids i
 
 create type freshq.ticks as (schedule_ids int8[], due_ats timestamptz[], next_ats timestamptz[]);
 
--- The timer that waits under a name for a partition.
-create function freshq.timer_for(of_tenant uuid, queue_name text, timer_key text, partition_name text)
+-- The timer that a delayed push would repeat: another like it, or the plain timer that has moved one.
+create function freshq.timer_for(of_tenant uuid, queue_name text, transaction_id text, partition_name text)
 returns setof freshq.timers language sql stable as $$
-    select * from freshq.timers timer
-    where timer.tenant = of_tenant and timer.queue = queue_name and timer.key = timer_key
-        and timer.scope in ('', partition_name) and timer.partition = partition_name
+    select timer.* from (values (partition_name), ('')) wanted(scope), lateral (
+        select * from freshq.timers t
+        where t.tenant = of_tenant and t.queue = queue_name and t.key = timer_for.transaction_id and t.scope = wanted.scope
+        limit 1) timer
+    where timer.partition = partition_name and timer.transaction_id = timer_for.transaction_id
     limit 1
 $$;
 
@@ -41,7 +43,13 @@ begin
         delete from freshq.timers timer using wanted
         where timer.tenant = any(array[wanted.tenant]) and timer.queue = wanted.queue and timer.key = wanted.key
             and wanted.action in ('cancel', 'replace')
-            and (wanted.action = 'replace' or wanted.partition is null or wanted.partition = timer.partition)
+            and (wanted.partition is null or wanted.partition = timer.partition
+                -- If delayed pushes to several partitions share the key, a move leaves the others alone.
+                or (wanted.action = 'replace' and (timer.scope = '' or (
+                    select true from freshq.timers other
+                    where other.tenant = timer.tenant and other.queue = timer.queue and other.key = timer.key
+                        and other.scope <> timer.scope
+                    limit 1) is null)))
         returning wanted.ordinal, wanted.action, timer.transaction_id, timer.message_id
     ), waiting as (
         select wanted.ordinal, wanted.action, timer.transaction_id, timer.message_id
@@ -185,8 +193,8 @@ begin
     insert into freshq.journal (lanes, due_times) select array[0], array[next_at] from stored;
 end $$;
 
--- Deletes up to 2000 of a queue's staged messages, and as many of its timers that were set before a time.
-create function freshq.purge_timers(of_tenant uuid, queue_name text, set_before timestamptz)
+-- Deletes up to `most` of a queue's staged messages, and as many of its timers that were set before a time.
+create function freshq.purge_timers(of_tenant uuid, queue_name text, set_before timestamptz, most int8)
 returns int8 language plpgsql as $$
 declare
     timers int8;
@@ -194,10 +202,10 @@ declare
 begin
     delete from freshq.timers timer where timer.ctid = any(array(
         select t.ctid from freshq.timers t where t.tenant = of_tenant and t.queue = queue_name and t.set_at < set_before
-        limit 2000));
+        limit most));
     get diagnostics timers = row_count;
     delete from freshq.staged message where message.id = any(array(
-        select s.id from freshq.staged s where s.tenant = of_tenant and s.queue = queue_name order by s.id limit 2000));
+        select s.id from freshq.staged s where s.tenant = of_tenant and s.queue = queue_name order by s.id limit most));
     get diagnostics staged = row_count;
     return timers + staged;
 end $$;

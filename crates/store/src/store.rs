@@ -5,7 +5,7 @@ use freshq_engine::Storage;
 use freshq_engine::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
     LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
-    Selector, Span, StagedId, StoredRange, Subscription, Timer, WriterId, Written,
+    Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use freshq_engine::storage::{
     BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
@@ -137,6 +137,10 @@ impl Storage for Store {
         journal::staged(&self.database, first, snapshot).await
     }
 
+    async fn unstage(&self, name: &TimerName, partition: Option<&str>) -> StorageResult<bool> {
+        journal::unstage(&self.database, name, partition).await
+    }
+
     async fn queues(&self, only: Option<&[QueueId]>) -> StorageResult<Vec<QueueRecord>> {
         catalog::queues(&self.database, only).await
     }
@@ -229,8 +233,8 @@ impl Storage for Store {
         timers::are_waiting(&self.database, timers).await
     }
 
-    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64> {
-        timers::purge(&self.database, tenant, queue, set_before).await
+    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time, most: u32) -> StorageResult<u64> {
+        timers::purge(&self.database, tenant, queue, set_before, most).await
     }
 
     async fn due_schedules(&self, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>> {

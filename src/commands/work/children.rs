@@ -8,12 +8,13 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use rustix::process::{Pid, Signal, WaitOptions, wait};
 use tokio::process::{ChildStderr, ChildStdin};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::guard::Guard;
+use super::tree::ProcessTree;
 
 pub(super) struct Children {
     guard: Guard,
@@ -31,6 +32,7 @@ pub(super) struct Child<'a> {
 /// A command and all that it has started. Dropping this kills them, unless they have been spared.
 pub(super) struct ProcessGroup<'a> {
     leader: Pid,
+    tree: ProcessTree,
     guard: &'a Guard,
     pub(super) is_spared: bool,
 }
@@ -54,10 +56,11 @@ impl Children {
         // The lock keeps the child from being reaped before it is known.
         let mut awaited = self.awaited.lock();
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-        let group = ProcessGroup { leader: Pid::from_child(&child), guard: &self.guard, is_spared: false };
-        self.guard.watch(group.leader);
+        let leader = Pid::from_child(&child);
+        let group = ProcessGroup { leader, tree: ProcessTree::new(leader), guard: &self.guard, is_spared: false };
+        self.guard.watch(leader);
         let (sender, status) = oneshot::channel();
-        awaited.insert(group.leader, sender);
+        awaited.insert(leader, sender);
         let (stdin, stderr) = child.stdin.take().zip(child.stderr.take()).expect("both are piped");
         Ok(Child { stdin: ChildStdin::from_std(stdin)?, stderr: ChildStderr::from_std(stderr)?, status, group })
     }
@@ -73,9 +76,8 @@ impl Children {
 }
 
 impl ProcessGroup<'_> {
-    /// It is no error if they have all ended.
-    pub(super) fn signal(&self, signal: Signal) {
-        let _ = kill_process_group(self.leader, signal);
+    pub(super) fn signal(&mut self, signal: Signal) {
+        self.tree.signal(signal);
     }
 }
 

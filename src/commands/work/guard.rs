@@ -7,8 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, Command, Stdio};
 use std::sync::Once;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal};
 use tokio::signal::unix::{SignalKind, signal};
+
+use super::tree::ProcessTree;
 
 /// It does not have freshq's name, so that `killall freshq` leaves it to do its work.
 const NAME: &std::ffi::CStr = c"command-guard";
@@ -57,7 +59,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
         };
     }
     for group in watched.into_iter().filter_map(Pid::from_raw) {
-        let _ = kill_process_group(group, Signal::KILL);
+        ProcessTree::new(group).signal(Signal::KILL);
     }
     Ok(())
 }

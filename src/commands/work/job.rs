@@ -8,11 +8,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use freshq_client::{Message, Outcome};
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStderr;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::children::{Child, Children};
 
@@ -34,27 +36,31 @@ pub(super) struct Jobs {
     pub(super) start_error: OnceLock<io::Error>,
 }
 
-enum Ending {
-    Exited { status: ExitStatus, last_words: String },
-    TimedOut,
+struct Ending {
+    /// None if it has timed out.
+    status: Option<ExitStatus>,
+    last_words: String,
 }
 
 impl Jobs {
     pub(super) async fn handle(self: Arc<Self>, message: Message) -> Outcome {
         const HAND_BACK: Outcome = Outcome::Retry(Duration::ZERO);
-        match self.execute(&message).await {
-            Ok(Ending::Exited { status, .. }) if status.success() => Outcome::Complete,
-            Ok(Ending::Exited { status, .. }) if self.was_stopped_with_the_worker(status).await => HAND_BACK,
-            Ok(Ending::Exited { status, last_words }) if last_words.is_empty() => Outcome::Fail(status.to_string()),
-            Ok(Ending::Exited { status, last_words }) => Outcome::Fail(format!("{status}: {last_words}")),
-            Ok(Ending::TimedOut) => Outcome::Fail(format!("the handler timed out after {:?}", self.timeout)),
+        let Ending { status, last_words } = match self.execute(&message).await {
+            Ok(ending) => ending,
             // That is no fault of the message.
             Err(error) => {
                 self.start_error.get_or_init(|| error);
                 self.stop.cancel();
-                HAND_BACK
+                return HAND_BACK;
             }
-        }
+        };
+        let failure = match status {
+            Some(status) if status.success() => return Outcome::Complete,
+            Some(status) if self.was_stopped_with_the_worker(status).await => return HAND_BACK,
+            Some(status) => status.to_string(),
+            None => format!("the handler timed out after {:?}", self.timeout),
+        };
+        Outcome::Fail(if last_words.is_empty() { failure } else { format!("{failure}: {last_words}") })
     }
 
     /// A command that catches the signal may exit with any status, so every failure during a stop counts.
@@ -68,33 +74,24 @@ impl Jobs {
 
     /// After the grace, or when the lease is lost, the consumer drops this future, which kills the command.
     async fn execute(&self, message: &Message) -> io::Result<Ending> {
-        let Child { mut stdin, mut stderr, mut status, mut group } =
-            self.children.spawn(&mut self.command_for(message))?;
-        let mut last_words = Vec::new();
-        let feed = async move { stdin.write_all(format!("{}\n", message.data.get()).as_bytes()).await };
-        let talk = async {
-            let _ = tokio::join!(feed, relay(&mut stderr, &mut last_words));
-            std::future::pending().await
-        };
-        let end_in_time = async {
-            let in_time = timeout(self.timeout, &mut status).await.ok();
-            if in_time.is_none() {
-                group.signal(Signal::TERM);
-                let _ = status.await;
-            }
-            in_time
-        };
-        let in_time = tokio::select! {
-            in_time = end_in_time => in_time,
-            never = talk => never,
-        };
-        let Some(status) = in_time.transpose().map_err(io::Error::other)? else { return Ok(Ending::TimedOut) };
+        let Child { mut stdin, stderr, mut status, mut group } = self.children.spawn(&mut self.command_for(message))?;
+        let payload = format!("{}\n", message.data.get());
+        let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { stdin.write_all(payload.as_bytes()).await }));
+        let end_of_stderr = Arc::<Mutex<Vec<u8>>>::default();
+        // It is not aborted, since what a successful command has left running may go on writing.
+        let relaying = tokio::spawn(relay(stderr, end_of_stderr.clone()));
 
+        let in_time = timeout(self.timeout, &mut status).await.ok().transpose().map_err(io::Error::other)?;
+        if in_time.is_none() {
+            group.signal(Signal::TERM);
+            let _ = status.await;
+        }
         // What a failed command has left running must not meet the next attempt.
-        group.is_spared = status.success();
+        group.is_spared = in_time.is_some_and(|status| status.success());
         drop(group);
-        let _ = timeout(LAST_WORDS, relay(&mut stderr, &mut last_words)).await;
-        Ok(Ending::Exited { status, last_words: String::from_utf8_lossy(&last_words).trim().to_owned() })
+        let _ = timeout(LAST_WORDS, relaying).await;
+        let last_words = String::from_utf8_lossy(&end_of_stderr.lock()).trim().to_owned();
+        Ok(Ending { status: in_time, last_words })
     }
 
     fn command_for(&self, message: &Message) -> Command {
@@ -113,12 +110,18 @@ impl Jobs {
     }
 }
 
-/// Passes a command's stderr on to ours, and keeps its end.
-async fn relay(stderr: &mut ChildStderr, end: &mut Vec<u8>) {
+/// Passes a command's stderr on to ours, and keeps its end. If nobody reads ours, only the command waits.
+async fn relay(mut stderr: ChildStderr, end: Arc<Mutex<Vec<u8>>>) {
+    let mut ours = tokio::io::stderr();
     let mut chunk = vec![0; 8192];
     while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-        end.extend(&chunk[..length]);
-        end.drain(..end.len().saturating_sub(ERROR_BYTES));
-        let _ = io::Write::write_all(&mut io::stderr(), &chunk[..length]);
+        {
+            let mut end = end.lock();
+            end.extend(&chunk[..length]);
+            let excess = end.len().saturating_sub(ERROR_BYTES);
+            end.drain(..excess);
+        }
+        let _ = ours.write_all(&chunk[..length]).await;
+        let _ = ours.flush().await;
     }
 }

@@ -1,6 +1,7 @@
 mod children;
 mod guard;
 mod job;
+mod tree;
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
@@ -101,7 +102,7 @@ impl From<BudgetFlags> for Settings {
 
 impl Work {
     pub(crate) async fn run(self) -> Result<()> {
-        self.logging.start();
+        let _log = self.logging.start_without_blocking();
         let settings = Settings::from(self.budgets);
         let budgets = settings.resolve()?;
         let cannot_start = format!("cannot start {}", self.command[0].display());

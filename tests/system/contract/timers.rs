@@ -59,14 +59,21 @@ async fn a_plain_timer_replaces_and_a_delayed_push_gives_way(it: &Fixture) {
     assert_eq!(it.storage().are_waiting(&[push("b").into(), push("c").into()]).await.unwrap(), [true, false]);
     assert_eq!(due(it, ANY).await.due.len(), 2);
 
-    let plain = timer("k", "plain");
-    assert_eq!(change(it, vec![set(plain.clone())]).await.unwrap(), found("k"));
-    assert_eq!(change(it, vec![set(push("a"))]).await.unwrap(), found("plain"));
-    assert_eq!(Vec::from_iter(due(it, ANY).await.due.into_iter().map(|due| due.timer)), [plain]);
+    let waiting = async || Vec::from_iter(due(it, ANY).await.due.into_iter().map(|due| due.timer));
+    let moved = timer("k", "k");
+    assert_eq!(change(it, vec![set(moved.clone())]).await.unwrap(), found("k"));
+    assert_eq!(change(it, vec![set(push("a"))]).await.unwrap(), found("k"));
+    assert!(matches!(&waiting().await[..], [other, last] if other.partition == "b" && *last == moved));
 
-    let cancel = |partition: &str| vec![TimerChange::Cancel { name: name("k"), partition: Some(partition.to_owned()) }];
-    assert_eq!(change(it, cancel("b")).await.unwrap(), [None]);
-    assert_eq!(change(it, cancel("a")).await.unwrap(), found("plain"));
+    let cancel =
+        |partition: Option<&str>| vec![TimerChange::Cancel { name: name("k"), partition: partition.map(Into::into) }];
+    assert_eq!(change(it, cancel(Some("c"))).await.unwrap(), [None]);
+    assert_eq!(change(it, cancel(Some("a"))).await.unwrap(), found("k"));
+    let unrelated = timer("k", "another id");
+    assert_eq!(change(it, vec![set(unrelated.clone())]).await.unwrap(), found("k"));
+    assert_eq!(waiting().await, [unrelated]);
+    assert_eq!(change(it, vec![set(push("a"))]).await.unwrap(), [None]);
+    assert!(change(it, cancel(None)).await.unwrap()[0].is_some());
     assert_eq!(it.storage().lanes().await.unwrap(), []);
 }
 
@@ -90,9 +97,12 @@ async fn timers_fire_in_order_once_and_not_early(it: &Fixture) {
     fire().await.unwrap();
     assert!(matches!(fire().await, Err(StorageError::Conflict)));
 
-    assert_eq!(it.storage().purge_timers(TENANT, "q", before.now).await.unwrap(), 0);
+    assert_eq!(it.storage().purge_timers(TENANT, "q", before.now, 10).await.unwrap(), 0);
+    it.stage("cancelled").await;
+    assert!(!it.storage().unstage(&name("cancelled"), Some("b")).await.unwrap());
+    assert!(it.storage().unstage(&name("cancelled"), None).await.unwrap());
     it.stage("from SQL").await;
-    assert_eq!(it.storage().purge_timers(TENANT, "q", it.now().await).await.unwrap(), 2);
+    assert_eq!(it.storage().purge_timers(TENANT, "q", it.now().await, 10).await.unwrap(), 2);
 }
 
 async fn a_schedule_ticks_once_and_keeps_its_time_unless_that_changes(it: &Fixture) {

@@ -158,9 +158,14 @@ impl Dispatcher<'_> {
         let queue = self.member.queues.iter().position(|name| name == range.queue()).unwrap_or_default();
         self.heartbeats.count_started(queue);
         let workers = self.workers.clone();
+        // Until its ack has landed, an ordered partition has nothing to give, and a lower priority would be served.
+        let released = (range.is_ordered && self.member.queues.len() > 1).then(|| range.partition.released.clone());
         self.running.spawn(async move {
             let began = Instant::now();
             workers.run(range).await;
+            if let Some(released) = released {
+                workers.stopping.run_until_cancelled(released.cancelled()).await;
+            }
             Ended { queue, took: began.elapsed() }
         });
     }

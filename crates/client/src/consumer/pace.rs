@@ -7,6 +7,8 @@ use std::time::Duration;
 const SHORTEST_LEAD: Duration = Duration::from_millis(20);
 /// The share that the newest range has in the mean.
 const NEWEST_WEIGHT: f64 = 0.2;
+/// A mean hides a few slow ranges among many quick ones, so claiming ahead must be earned.
+const QUICK_FOR_EACH_AHEAD: usize = 16;
 
 /// What the next claim is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,8 +30,8 @@ pub(super) struct Load {
 pub(super) struct Pace {
     /// What a range has taken lately.
     mean_seconds: Option<f64>,
-    /// Whether a range has ended since one had to be handed back. Without that, the mean is out of date.
-    is_moving: bool,
+    /// How many ranges have ended since one was slow enough to make others be handed back.
+    quick_in_a_row: usize,
     has_backlog: bool,
     pub(super) round_trip: Duration,
 }
@@ -38,7 +40,7 @@ impl Pace {
     pub(super) fn note_ended(&mut self, took: Duration) {
         let seconds = took.as_secs_f64();
         self.mean_seconds = Some(self.mean_seconds.map_or(seconds, |mean| mean + (seconds - mean) * NEWEST_WEIGHT));
-        self.is_moving = true;
+        self.quick_in_a_row = if took < self.patience() { self.quick_in_a_row + 1 } else { 0 };
     }
 
     pub(super) fn note_claimed(&mut self, is_full: bool) {
@@ -47,7 +49,7 @@ impl Pace {
 
     /// The ranges that were claimed ahead have not started, so those that run are slower than the last ones.
     pub(super) fn note_stuck(&mut self) {
-        self.is_moving = false;
+        self.quick_in_a_row = 0;
     }
 
     /// A range that has waited this long for a worker is handed back, since another consumer may be idle.
@@ -63,9 +65,9 @@ impl Pace {
     }
 
     fn ranges_ahead(&self, workers: usize) -> usize {
-        let Some(mean_seconds) = self.mean_seconds.filter(|_| self.is_moving && self.has_backlog) else { return 0 };
+        let Some(mean_seconds) = self.mean_seconds.filter(|_| self.has_backlog) else { return 0 };
         let ranges = workers as f64 * self.lead().as_secs_f64() / mean_seconds;
-        ranges.min(freshq_protocol::limits::BATCH as f64) as usize
+        (ranges as usize).min(self.quick_in_a_row / QUICK_FOR_EACH_AHEAD)
     }
 
     fn lead(&self) -> Duration {
@@ -81,7 +83,7 @@ mod tests {
 
     fn after_ranges_of(millis: u64) -> Pace {
         let mut pace = Pace::default();
-        pace.note_ended(Duration::from_millis(millis));
+        (0..1000).for_each(|_| pace.note_ended(Duration::from_millis(millis)));
         pace.note_claimed(true);
         pace
     }
@@ -102,13 +104,17 @@ mod tests {
         assert_eq!(pace.demand(BUSY), None);
 
         let mut pace = after_ranges_of(4);
+        pace.note_ended(Duration::from_millis(60));
+        assert_eq!(pace.demand(BUSY), None);
+
+        let mut pace = after_ranges_of(4);
         pace.note_claimed(false);
         assert_eq!(pace.demand(BUSY), None);
     }
 
     #[test]
     fn a_distant_broker_is_asked_further_ahead() {
-        let pace = Pace { round_trip: Duration::from_millis(100), ..after_ranges_of(200) };
-        assert_eq!(pace.demand(BUSY), Some(Demand { ranges: 2, may_wait: false }));
+        let pace = Pace { round_trip: Duration::from_millis(100), ..after_ranges_of(40) };
+        assert_eq!(pace.demand(BUSY), Some(Demand { ranges: 10, may_wait: false }));
     }
 }

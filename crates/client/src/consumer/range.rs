@@ -28,6 +28,14 @@ pub(super) struct LeasedPartition {
     pub(super) id: String,
     /// Cancelled with the lease, and when an ack of this range is refused.
     pub(super) lost: CancellationToken,
+    /// Cancelled once the range has ended and its last ack has been answered.
+    pub(super) released: CancellationToken,
+}
+
+impl Drop for LeasedPartition {
+    fn drop(&mut self) {
+        self.released.cancel();
+    }
 }
 
 impl Range {
@@ -45,7 +53,12 @@ impl Range {
                 continue;
             }
             let id = message.partition_id.clone();
-            let partition = Arc::new(LeasedPartition { lease: lease.clone(), id, lost: lease.lost.child_token() });
+            let partition = Arc::new(LeasedPartition {
+                lease: lease.clone(),
+                id,
+                lost: lease.lost.child_token(),
+                released: CancellationToken::new(),
+            });
             ranges.push(Self { partition, messages: VecDeque::from([message]), is_ordered, arrived_at, start_by });
         }
         ranges

@@ -257,7 +257,8 @@ impl GroupState {
     }
 
     pub(super) fn oldest_unfinished(&self) -> Option<LongestWait> {
-        let fresh = self.oldest_first().next().map(|first| LongestWait { partition: first.name, since: first.oldest });
+        let fresh = self.oldest_first().next().filter(|_| self.partitions.depth() > 0);
+        let fresh = fresh.map(|first| LongestWait { partition: first.name, since: first.oldest });
         [fresh, self.ranges.longest_open()].into_iter().flatten().min_by_key(|wait| wait.since)
     }
 

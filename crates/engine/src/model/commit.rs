@@ -12,6 +12,7 @@ use super::ids::{DeadLetterId, Offset, PartitionId, StagedId, Version};
 use super::range_writes::{Cancellation, RangeUpdate, Take, Taken};
 use super::segment::Partition;
 use super::timer::{EarlierTimer, Lane, LaneDue, Tick, TimerChange, TimerKey};
+use super::update::{Condition, Progress};
 
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
@@ -118,24 +119,6 @@ pub struct CursorUpdate {
     pub condition: Condition,
     pub cursor: Cursor,
     pub progress: Progress,
-}
-
-/// What must be true of a stored lease or rest. The storage's clock decides, whatever a broker believes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    None,
-    HoldIsLive,
-    HoldHasEnded,
-}
-
-/// What the engine notes once an update has been applied. It is not stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub completed: usize,
-    /// Of the completed messages, those that had waited longer than the group's promise.
-    pub late: usize,
-    /// When the message at the new position was created, if that is known.
-    pub oldest: Option<Time>,
 }
 
 /// What the storage made of each part, in the order given.

@@ -11,9 +11,10 @@ mod range_writes;
 mod redeliveries;
 mod segment;
 mod timer;
+mod update;
 
 pub use catalog::{GroupRecord, NewQueue, Queue, QueueRecord, Selector, StartMode, Subscription};
-pub use commit::{Append, Appended, Atomicity, Commit, Condition, CursorUpdate, Progress, Written};
+pub use commit::{Append, Appended, Atomicity, Commit, CursorUpdate, Written};
 pub use cursor::{Cursor, CursorKey, Hold, Lease, Position};
 pub use dead_letter::{DeadLetter, DeadLetterFilter, DeadLetterSize, NewDeadLetter};
 pub use frames::{Frame, Frames, IdHash};
@@ -26,3 +27,4 @@ pub use range_writes::{Cancellation, KeyedRange, NewRange, RangeUpdate, Take, Ta
 pub use redeliveries::{Failures, Redeliveries, ReturnCount, ReturnCounts};
 pub use segment::{Damage, LARGEST_SEGMENT, Moment, Partition, Segment, Span};
 pub use timer::{EarlierTimer, Lane, LaneDue, Schedule, Tick, Timer, TimerChange, TimerKey, TimerKind, TimerName};
+pub use update::{Condition, Progress};

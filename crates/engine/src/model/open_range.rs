@@ -24,6 +24,8 @@ pub struct OpenRange {
     pub version: Version,
     /// The offset of place 0.
     pub first: Offset,
+    /// Messages before this offset have been deleted since it was opened, although a cache may still hold them.
+    pub deleted_before: Offset,
     /// No two share a place or a state, and none is empty.
     pub cohorts: Vec<Cohort>,
 }
@@ -256,7 +258,7 @@ mod tests {
 
     fn range_of(count: usize) -> OpenRange {
         let cohorts = vec![Cohort { places: Places::first(count), state: leased(1) }];
-        OpenRange { version: Version(1), first: Offset(1000), cohorts }
+        OpenRange { version: Version(1), first: Offset(1000), deleted_before: Offset(0), cohorts }
     }
 
     #[test]

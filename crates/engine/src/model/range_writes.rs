@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
-use super::commit::{Condition, Progress};
 use super::cursor::{CursorKey, Position};
 use super::ids::{GroupId, Offset, PartitionId, QueueId, RangeId, Version};
 use super::open_range::{Cohort, MessageState, OpenRange, Places, RangeKey};
 use super::segment::Span;
+use super::update::{Condition, Progress};
 
 /// Moves a cursor past its next messages, wherever it stands, and keeps them as open ranges. It takes fewer if there
 /// are no more, and does not apply if there are none.
@@ -87,7 +87,12 @@ impl Take {
         let mut stored = Vec::with_capacity(self.ranges.len());
         let mut first = taken.first;
         for new in &self.ranges {
-            let whole = OpenRange { version: Version::UNSTORED.next(), first, cohorts: new.cohorts.clone() };
+            let whole = OpenRange {
+                version: Version::UNSTORED.next(),
+                first,
+                deleted_before: Offset(0),
+                cohorts: new.cohorts.clone(),
+            };
             let range = whole.cut(taken.position.cursor.position, &taken.cancelled);
             if !range.cohorts.is_empty() {
                 stored.push(KeyedRange { key: RangeKey { cursor: self.key, id: new.id }, range: Arc::new(range) });

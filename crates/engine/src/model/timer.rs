@@ -53,10 +53,11 @@ pub struct Timer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimerKind {
-    /// It replaces whatever waits under its name, and fires even if its transaction id is stored already.
+    /// It replaces what waits under its name, except that of several delayed pushes it leaves those for other
+    /// partitions. It fires even if its transaction id is stored already.
     Plain,
-    /// Its key is its transaction id, which counts once in each partition. So it gives way to a timer of its name
-    /// that waits for the same partition, and is dropped if its id is stored when it fires.
+    /// Its key is its transaction id, which counts once in each partition. So it gives way to a timer of its name and
+    /// id that waits for the same partition, and is dropped if its id is stored when it fires.
     DelayedPush,
 }
 

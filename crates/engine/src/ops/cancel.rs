@@ -36,15 +36,17 @@ pub enum TooLate {
     Ordered,
     #[error("a worker of group {0:?} has it")]
     Leased(String),
-    #[error("group {0:?} has finished it")]
+    #[error("group {0:?} has finished or skipped it")]
     Finished(String),
 }
 
 pub(crate) async fn cancel(session: &Session, cancel: Cancel<'_>) -> Result<Cancelled> {
     let name =
         TimerName { tenant: cancel.tenant, queue: cancel.queue.to_owned(), key: cancel.transaction_id.to_owned() };
+    // It is looked for in the order in which it moves: staged, then as a timer, then in its partition.
+    let was_staged = session.context.storage().unstage(&name, cancel.partition).await?;
     let timer = TimerChange::Cancel { name, partition: cancel.partition.map(str::to_owned) };
-    if change_timers(session, &[timer]).await?[0].is_some() {
+    if change_timers(session, &[timer]).await?[0].is_some() || was_staged {
         return Ok(Cancelled::Withdrawn);
     }
     let mut retries = Retries::default();

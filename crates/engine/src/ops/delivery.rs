@@ -7,7 +7,7 @@ use freshq_protocol::Time;
 use crate::group::Terms;
 use crate::group::leased::OpenMessage;
 use crate::group::ordered::Reservation;
-use crate::group::unordered::{Held, Selection, Sorted};
+use crate::group::unordered::{Classified, Held, Selection};
 use crate::memory::Room;
 use crate::model::{
     Commit, Condition, Cursor, CursorKey, CursorUpdate, Frame, Lease, Offset, PartitionId, Progress, Queue,
@@ -88,16 +88,17 @@ impl Run {
     pub(super) fn unordered(
         selection: &Selection,
         held: &[Held],
-        sorted: Vec<Sorted>,
+        classified: Vec<Classified>,
         segments: Vec<Segment>,
         terms: Terms,
     ) -> Option<Self> {
         let mut delivered = Vec::new();
         let mut undo = Vec::new();
-        for (held, sorted) in held.iter().zip(sorted).filter(|(_, sorted)| !sorted.messages.is_empty()) {
-            delivered.extend(sorted.messages.iter().map(|message| (*message, held.state.deliveries)));
+        for (held, classified) in held.iter().zip(classified).filter(|(_, classified)| !classified.messages.is_empty())
+        {
+            delivered.extend(classified.messages.iter().map(|message| (*message, held.state.deliveries)));
             if let Terms::Lease { .. } = terms {
-                undo.push(held.update(sorted.delivered, Some(held.before)));
+                undo.push(held.update(classified.delivered, Some(held.before)));
             }
         }
         delivered.sort_by_key(|(message, _)| message.offset);

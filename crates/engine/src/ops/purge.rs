@@ -16,6 +16,7 @@ use crate::storage::{Expiry, SweepPlace};
 
 /// Retention is at work elsewhere, and only one may be.
 const PAUSE_FOR_TURN: Duration = Duration::from_millis(10);
+const TIMERS_PER_STEP: u32 = 2000;
 const RANGES_PER_COMMIT: usize = 500;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,9 +54,12 @@ async fn purge_timers(session: &Session, tenant: Uuid, queue: &str) -> Result<u6
     let began_at = session.now();
     let mut purged = 0;
     loop {
-        match until_unlocked(|| session.context.storage().purge_timers(tenant, queue, began_at)).await? {
-            0 => return Ok(purged),
-            count => purged += count,
+        let step = || session.context.storage().purge_timers(tenant, queue, began_at, TIMERS_PER_STEP);
+        let count = until_unlocked(step).await?;
+        purged += count;
+        // An application may go on staging messages, so it does not wait for a step that finds none.
+        if count < TIMERS_PER_STEP.into() {
+            return Ok(purged);
         }
     }
 }

@@ -12,7 +12,7 @@ use super::types::{
 use crate::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
     LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
-    Selector, Span, StagedId, StoredRange, Subscription, Timer, WriterId, Written,
+    Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 
 /// The only authority on queues, messages and cursors. Any number of engines share one.
@@ -46,7 +46,8 @@ pub trait Storage: Send + Sync + 'static {
     /// For each moment, the first offset created at or after it. None if the partition is gone.
     async fn offsets_at(&self, moments: &[Moment]) -> StorageResult<Vec<Option<Offset>>>;
 
-    /// The newest message with this id in a queue, or only in its partition with this name.
+    /// A message with this id in a queue, or only in its partition with this name. Of the newest in each partition, it
+    /// is the newest that is not cancelled, if there is one.
     async fn find_message(
         &self,
         queue: QueueId,
@@ -87,6 +88,9 @@ pub trait Storage: Send + Sync + 'static {
 
     /// The next few staged messages from the id `first` on, among those that `snapshot` saw.
     async fn staged(&self, first: StagedId, snapshot: &Snapshot) -> StorageResult<Vec<StagedMessage>>;
+
+    /// Removes the staged messages with this id: for any partition, or only for one. Says whether there were any.
+    async fn unstage(&self, name: &TimerName, partition: Option<&str>) -> StorageResult<bool>;
 
     // Queues and groups.
 
@@ -163,8 +167,9 @@ pub trait Storage: Send + Sync + 'static {
     /// For each delayed push, whether it would give way to a timer that waits.
     async fn are_waiting(&self, timers: &[Arc<Timer>]) -> StorageResult<Vec<bool>>;
 
-    /// Deletes some of a queue's staged messages, and of its timers that were set before a time. Returns how many.
-    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64>;
+    /// Deletes up to `most` of a queue's staged messages, and as many of its timers that were set before a time.
+    /// Returns how many in all.
+    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time, most: u32) -> StorageResult<u64>;
 
     async fn due_schedules(&self, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>>;
 

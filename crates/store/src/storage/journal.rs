@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use freshq_engine::model::{
-    CursorKey, Epoch, GroupId, Lane, LaneDue, PartitionId, QueueId, RangeId, RangeKey, StagedId, WriterId,
+    CursorKey, Epoch, GroupId, Lane, LaneDue, PartitionId, QueueId, RangeId, RangeKey, StagedId, TimerName, WriterId,
 };
 use freshq_engine::storage::{Changes, Snapshot, StagedMessage, StorageResult};
 use freshq_protocol::Time;
@@ -65,4 +65,12 @@ pub(crate) async fn staged(database: &Database, first: StagedId, seen: &Snapshot
         deliver_at: row.get::<_, Option<SystemTime>>("deliver_at").map(Time::from),
     };
     Ok(rows.iter().map(read).collect())
+}
+
+pub(crate) async fn unstage(database: &Database, name: &TimerName, partition: Option<&str>) -> StorageResult<bool> {
+    let sql = "with removed as (
+            delete from freshq.staged
+            where tenant = $1 and queue = $2 and transaction_id = $3 and ($4 is null or partition = $4) returning 1)
+        select count(*) > 0 from removed";
+    database.value(Class::Listings, sql, &[&name.tenant, &name.queue, &name.key, &partition]).await
 }

@@ -47,7 +47,12 @@ fn read_range(row: &Row) -> Option<StoredRange> {
     // If the states cannot be read, every message of the range is delivered again, so none is lost.
     let all_ready = || vec![Cohort { places: Places::first(usize::MAX), state: MessageState::ready_at(Time::EPOCH) }];
     let cohorts = decode(row.get("cohorts")).unwrap_or_else(all_ready);
-    let whole = OpenRange { version: Version(row.get("version")), first: Offset(row.get("first")), cohorts };
+    let whole = OpenRange {
+        version: Version(row.get("version")),
+        first: Offset(row.get("first")),
+        deleted_before: Offset(row.get("deleted_before")),
+        cohorts,
+    };
     let cancelled = Vec::from_iter(array(row, "cancelled").into_iter().map(Offset));
     Some(StoredRange { key: read_key(row), partition_name, range: whole.cut(Offset(row.get("next")), &cancelled) })
 }

@@ -46,9 +46,16 @@ pub(crate) async fn are_waiting(database: &Database, timers: &[Arc<Timer>]) -> S
     database.value(Class::Messages, sql, &params).await
 }
 
-pub(crate) async fn purge(database: &Database, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64> {
-    let sql = "select freshq.purge_timers($1, $2, $3)";
-    Ok(database.value::<i64>(Class::Admin, sql, &[&tenant, &queue, &sql_time(set_before)]).await? as u64)
+pub(crate) async fn purge(
+    database: &Database,
+    tenant: Uuid,
+    queue: &str,
+    set_before: Time,
+    most: u32,
+) -> StorageResult<u64> {
+    let sql = "select freshq.purge_timers($1, $2, $3, $4)";
+    Ok(database.value::<i64>(Class::Admin, sql, &[&tenant, &queue, &sql_time(set_before), &i64::from(most)]).await?
+        as u64)
 }
 
 pub(crate) async fn due_schedules(database: &Database, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>> {

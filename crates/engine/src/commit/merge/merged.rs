@@ -14,12 +14,12 @@ use crate::storage::{LockedRows, StorageError};
 pub(in crate::commit) struct Merged {
     pub(in crate::commit) commit: Commit,
     /// For each request, where its parts are in that commit.
-    places: Vec<Places>,
+    places: Vec<PartsOfRequest>,
 }
 
 /// Each number is an index among the merged parts of its kind.
 #[derive(Default)]
-struct Places {
+struct PartsOfRequest {
     appends: Vec<Result<AppendPlace, LeftOut>>,
     cursor_updates: Vec<Result<usize, LeftOut>>,
     range_updates: Vec<Result<usize, LeftOut>>,
@@ -45,7 +45,7 @@ impl Merged {
         let mut rest = Unjoined::default();
         let mut places = Vec::with_capacity(commits.len());
         for commit in commits {
-            places.push(Places {
+            places.push(PartsOfRequest {
                 appends: commit.appends.iter().map(|append| appends.add(append, locked, latest)).collect(),
                 cursor_updates: commit.cursor_updates.iter().map(|update| rest.add_update(update, locked)).collect(),
                 range_updates: commit.range_updates.iter().map(|update| ranges.add(update, latest)).collect(),
@@ -66,7 +66,7 @@ impl Merged {
 
     /// Why a part was left out, if one was. A commit that must be whole cannot go then.
     pub(in crate::commit) fn obstacle(&self) -> Option<StorageError> {
-        let left_out_of = |places: &Places| {
+        let left_out_of = |places: &PartsOfRequest| {
             let append = places.appends.iter().find_map(|place| place.err());
             let mut others = places.cursor_updates.iter().chain(&places.range_updates).chain(&places.timer_changes);
             append.or_else(|| others.find_map(|place| place.err()))
@@ -89,7 +89,7 @@ impl Merged {
             Some(written.appends[append]?.end.back(commit.appends[append].frames.len()) + first_message)
         };
         let share = |place: &TakePlace| place.share_of(written.takes[place.take].as_ref()?, &taken[place.take]);
-        let outcomes = |places: &Places| Outcomes {
+        let outcomes = |places: &PartsOfRequest| Outcomes {
             appends: outcomes_of(&places.appends, |place| first_offset(*place)),
             cursor_updates: outcomes_of(&places.cursor_updates, |index| written.cursor_updates[*index].then_some(())),
             range_updates: outcomes_of(&places.range_updates, |index| updated[*index].clone()),

@@ -7,7 +7,7 @@ use freshq_protocol::Time;
 use super::task::{PAUSE_AFTER_REFUSAL_SECONDS, PAUSE_WHILE_LOCKED};
 use crate::commit::Outcome;
 use crate::group::backlog::{ClaimEnding, Reserved};
-use crate::group::unordered::{Held, Selection, Sorted};
+use crate::group::unordered::{Classified, Held, Selection};
 use crate::group::{Group, GroupState};
 use crate::model::{Commit, KeyedRange, LeaseId, MessageState, Segment};
 
@@ -18,7 +18,7 @@ pub(in crate::ops) struct Pick {
     /// By their ranges' offsets.
     pub(super) held: Vec<Held>,
     /// One for each of `held`.
-    pub(super) sorted: Vec<Sorted>,
+    pub(super) classified: Vec<Classified>,
     pub(super) segments: Vec<Segment>,
 }
 
@@ -45,9 +45,10 @@ impl Tenure {
 
 impl Pick {
     pub(in crate::ops) fn new(group: &Arc<Group>, selection: Selection) -> Self {
-        Self { group: group.clone(), selection, held: Vec::new(), sorted: Vec::new(), segments: Vec::new() }
+        Self { group: group.clone(), selection, held: Vec::new(), classified: Vec::new(), segments: Vec::new() }
     }
 
+    /// [`take_in`](Self::take_in) reads the outcomes of these parts in the same order.
     pub(super) fn add_lease_to(&self, commit: &mut Commit, tenure: Tenure) {
         let selected = &self.selection.selected;
         if let Some(fresh) = &selected.fresh {

@@ -11,7 +11,7 @@ use super::task::{Claimed, PAUSE_WHILE_BLOCKED_SECONDS, PAUSE_WHILE_LOCKED};
 use crate::commit::Outcome;
 use crate::error::Result;
 use crate::group::Terms;
-use crate::group::unordered::{Aim, Held, Selection, Sorted, Sorter, spans_of};
+use crate::group::unordered::{Aim, Classified, Classifier, Held, Selection, spans_of};
 use crate::model::{Commit, Lease, LeaseId, RangeId, Span};
 use crate::ops::delivery::{Delivery, Run};
 use crate::ops::ranges::update_ranges;
@@ -26,8 +26,18 @@ pub(in crate::ops) struct UnorderedClaim {
     lease: Lease,
     /// Whether its lease counts as a worker.
     is_worker: bool,
-    /// What it comes to if it delivers nothing.
-    otherwise: Result<Claimed>,
+    otherwise: Otherwise,
+}
+
+/// What a claim comes to if it delivers nothing: the first error, or else the last thing that stood in its way.
+struct Otherwise(Result<Claimed>);
+
+impl Otherwise {
+    fn note(&mut self, outcome: Result<Claimed>) {
+        if self.0.is_ok() {
+            self.0 = outcome;
+        }
+    }
 }
 
 impl UnorderedClaim {
@@ -35,14 +45,14 @@ impl UnorderedClaim {
     pub(in crate::ops) fn new(picks: Vec<Pick>, terms: Terms, aim: Aim, is_worker: bool) -> Self {
         let count: usize = picks.iter().map(|pick| pick.selection.count()).sum();
         let lease = Lease { id: LeaseId::random(count == 1), group: picks[0].group.id() };
-        Self { picks, terms, aim, lease, is_worker, otherwise: Ok(Claimed::Nothing) }
+        Self { picks, terms, aim, lease, is_worker, otherwise: Otherwise(Ok(Claimed::Nothing)) }
     }
 
     pub(in crate::ops) async fn run(mut self, session: Arc<Session>, abandoned: CancellationToken) -> Result<Claimed> {
         self.lease(&session).await?;
         self.picks.retain(|pick| !pick.held.is_empty());
         if self.picks.is_empty() {
-            return self.otherwise;
+            return self.otherwise.0;
         }
         let spans: Vec<Vec<Span>> = self.picks.iter().map(|pick| spans_of(pick.held.iter())).collect();
         let read = match read_first_things_first(&session, &spans.concat()).await {
@@ -55,15 +65,15 @@ impl UnorderedClaim {
         if abandoned.is_cancelled() {
             self.aim = Aim::Deliver(0);
         }
-        self.sort(&session, &spans, read.spans);
+        self.classify(&session, &spans, read.spans);
 
-        if self.all_sorted().any(|(_, _, sorted)| !sorted.dead.is_empty()) {
+        if self.all_classified().any(|(_, _, classified)| !classified.dead.is_empty()) {
             Box::pin(self.write_dead_letters(&session)).await;
         }
         self.write_the_rest(&session).await;
         let runs = self.runs(&session);
         if runs.is_empty() {
-            return self.otherwise;
+            return self.otherwise.0;
         }
         let lease = matches!(self.terms, Terms::Lease { .. }).then_some(self.lease);
         Ok(Claimed::Delivery(Delivery { lease, runs, room: read.room }))
@@ -80,7 +90,7 @@ impl UnorderedClaim {
 
         let outcomes = result.as_ref().cloned().unwrap_or_default();
         if outcomes.takes.contains(&Outcome::Locked) {
-            self.otherwise = Ok(Claimed::Locked);
+            self.otherwise.note(Ok(Claimed::Locked));
         }
         let mut takes = outcomes.takes.into_iter();
         let mut updates = outcomes.range_updates.into_iter();
@@ -88,7 +98,7 @@ impl UnorderedClaim {
         for index in 0..self.picks.len() {
             let tenure = self.tenure(&self.picks[index], began_at);
             if self.picks[index].take_in(&mut takes, &mut updates, tenure, now) == Found::OnlyCancelled {
-                self.otherwise = Ok(Claimed::PassedOver);
+                self.otherwise.note(Ok(Claimed::PassedOver));
             }
         }
         result.map(drop)
@@ -102,22 +112,22 @@ impl UnorderedClaim {
         Tenure { lease: self.lease.id, began_at, until: began_at.plus(seconds.into()) }
     }
 
-    fn sort(&mut self, session: &Session, spans: &[Vec<Span>], reads: Vec<SpanRead>) {
+    fn classify(&mut self, session: &Session, spans: &[Vec<Span>], reads: Vec<SpanRead>) {
         let now = session.now();
         let mut reads = reads.into_iter();
         for (pick, spans) in self.picks.iter_mut().zip(spans) {
             let reads: Vec<SpanRead> = reads.by_ref().take(spans.len()).collect();
             let Selection { queue, group, .. } = &pick.selection;
-            let sorter = Sorter { queue, group, spans, reads: &reads, now };
-            pick.sorted = pick.held.iter().map(|held| sorter.sort(held, &mut self.aim)).collect();
-            if pick.sorted.iter().any(|sorted| !sorted.passed_over.is_empty()) {
-                self.otherwise = Ok(Claimed::PassedOver);
+            let classifier = Classifier { queue, group, spans, reads: &reads, now };
+            pick.classified = pick.held.iter().map(|held| classifier.classify(held, &mut self.aim)).collect();
+            if pick.classified.iter().any(|classified| !classified.passed_over.is_empty()) {
+                self.otherwise.note(Ok(Claimed::PassedOver));
             }
             for read in reads {
                 pick.segments.extend(read.segments);
                 if let ReadEnd::Damaged(damage) = read.end {
                     session.context.stats().complain("messages cannot be delivered", &damage);
-                    self.otherwise = Err(StorageError::from(damage).into());
+                    self.otherwise.note(Err(StorageError::from(damage).into()));
                 }
             }
         }
@@ -130,20 +140,25 @@ impl UnorderedClaim {
 
     /// Messages whose dead letters cannot be written are put back to rest.
     async fn write_dead_letters(&mut self, session: &Session) {
-        let dead: Vec<_> = self.all_sorted().filter(|(_, _, sorted)| !sorted.dead.is_empty()).collect();
-        let commits = dead.iter().map(|(_, held, sorted)| session.committer.commit(sorted.dead_letter_commit(held)));
+        let dead: Vec<_> = self.all_classified().filter(|(_, _, classified)| !classified.dead.is_empty()).collect();
+        let commits =
+            dead.iter().map(|(_, held, classified)| session.committer.commit(classified.dead_letter_commit(held)));
         let outcomes = join_all(Vec::from_iter(commits)).await;
         let mut to_put_back = Vec::new();
-        let mut otherwise = Ok(Claimed::PassedOver);
-        for ((_, held, sorted), outcome) in dead.into_iter().zip(outcomes) {
+        let mut failure = None;
+        for ((_, held, classified), outcome) in dead.into_iter().zip(outcomes) {
             let Err(error) = outcome else { continue };
             let rest =
                 if error.is_contention() { PAUSE_WHILE_LOCKED.as_secs_f64() } else { PAUSE_WHILE_BLOCKED_SECONDS };
-            to_put_back.push(held.update(sorted.dead, Some(held.resting_until(session.now().plus(rest)))));
-            otherwise = if error.is_contention() { Ok(Claimed::Nothing) } else { Err(error) };
+            to_put_back.push(held.update(classified.dead, Some(held.resting_until(session.now().plus(rest)))));
+            failure = Some(error);
         }
         update_ranges(session, to_put_back).await;
-        self.otherwise = otherwise;
+        self.otherwise.note(match failure {
+            None => Ok(Claimed::PassedOver),
+            Some(error) if error.is_contention() => Ok(Claimed::Nothing),
+            Some(error) => Err(error),
+        });
     }
 
     /// Puts back or finishes what is not delivered. If that fails, their lease runs out instead. With `autoAck` it
@@ -151,29 +166,34 @@ impl UnorderedClaim {
     async fn write_the_rest(&mut self, session: &Session) {
         let is_auto_ack = matches!(self.terms, Terms::AutoAck);
         let now = session.now();
-        let to_complete = self.all_sorted().filter(|(_, _, sorted)| is_auto_ack && !sorted.messages.is_empty());
-        let completions = to_complete.map(|(one, held, sorted)| sorted.completion(held, &one.queue, &one.group, now));
-        let updates: Vec<_> =
-            completions.chain(self.all_sorted().filter_map(|(_, held, sorted)| sorted.rest(held))).collect();
+        let to_complete =
+            self.all_classified().filter(|(_, _, classified)| is_auto_ack && !classified.messages.is_empty());
+        let completions =
+            to_complete.map(|(one, held, classified)| classified.completion(held, &one.queue, &one.group, now));
+        let updates: Vec<_> = completions
+            .chain(self.all_classified().filter_map(|(_, held, classified)| classified.rest(held)))
+            .collect();
         if updates.is_empty() {
             return;
         }
         let updated = Box::pin(update_ranges(session, updates)).await;
         if is_auto_ack {
-            let all = self.picks.iter_mut().flat_map(|pick| &mut pick.sorted);
-            for (sorted, is_completed) in all.filter(|sorted| !sorted.messages.is_empty()).zip(updated.are_applied) {
-                sorted.messages.retain(|_| is_completed);
+            let all = self.picks.iter_mut().flat_map(|pick| &mut pick.classified);
+            for (classified, is_completed) in
+                all.filter(|classified| !classified.messages.is_empty()).zip(updated.are_applied)
+            {
+                classified.messages.retain(|_| is_completed);
             }
         }
         if let Some(error) = updated.failure {
-            self.otherwise = Err(error);
+            self.otherwise.note(Err(error));
         }
     }
 
     fn runs(&mut self, session: &Session) -> Vec<Run> {
         let mut runs = Vec::with_capacity(self.picks.len());
-        for Pick { group, selection, held, sorted, segments } in std::mem::take(&mut self.picks) {
-            let Some(run) = Run::unordered(&selection, &held, sorted, segments, self.terms) else { continue };
+        for Pick { group, selection, held, classified, segments } in std::mem::take(&mut self.picks) {
+            let Some(run) = Run::unordered(&selection, &held, classified, segments, self.terms) else { continue };
             if let Terms::Lease { .. } = self.terms {
                 let remembered = session.lease_cache.remember(self.lease.id, &run.messages);
                 let ranges: Vec<RangeId> = held.iter().map(|held| held.range.key.id).collect();
@@ -191,10 +211,10 @@ impl UnorderedClaim {
         runs
     }
 
-    fn all_sorted(&self) -> impl Iterator<Item = (&Selection, &Held, &Sorted)> {
-        self.picks
-            .iter()
-            .flat_map(|pick| pick.held.iter().zip(&pick.sorted).map(|(held, sorted)| (&pick.selection, held, sorted)))
+    fn all_classified(&self) -> impl Iterator<Item = (&Selection, &Held, &Classified)> {
+        self.picks.iter().flat_map(|pick| {
+            pick.held.iter().zip(&pick.classified).map(|(held, classified)| (&pick.selection, held, classified))
+        })
     }
 }
 

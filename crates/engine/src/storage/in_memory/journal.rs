@@ -1,5 +1,5 @@
 use super::tables::{Entry, Staged, Tables};
-use crate::model::{StagedId, WriterId};
+use crate::model::{StagedId, TimerName, WriterId};
 use crate::storage::types::{Changes, Snapshot, StagedMessage};
 
 /// It is small, so that a simulation meets the ends of pages.
@@ -36,6 +36,15 @@ impl Tables {
         let id = StagedId(self.next_id());
         self.journal.push(Entry::Staged(id));
         self.staged.insert(id, Staged { message: StagedMessage { id, ..message }, seen_from: self.journal.len() });
+    }
+
+    pub(super) fn unstage(&mut self, name: &TimerName, only_partition: Option<&str>) -> bool {
+        let removed = self.staged.extract_if(.., |_, Staged { message, .. }| {
+            let has_name =
+                message.tenant == name.tenant && message.queue == name.queue && message.transaction_id == name.key;
+            has_name && only_partition.is_none_or(|only| only == message.partition)
+        });
+        removed.count() > 0
     }
 
     pub(super) fn staged_page(&self, first: StagedId, snapshot: &Snapshot) -> Vec<StagedMessage> {

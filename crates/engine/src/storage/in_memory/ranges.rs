@@ -2,8 +2,8 @@
 
 use super::tables::{Entry, Tables};
 use crate::model::{
-    Cancellation, Cursor, CursorKey, GroupId, Hold, IdHash, OpenRange, QueueId, RangeKey, RangeUpdate, StoredRange,
-    Take, Taken, Version,
+    Cancellation, Cursor, CursorKey, GroupId, Hold, IdHash, OpenRange, QueueId, RangeKey, RangeUpdate, Segment,
+    StoredRange, Take, Taken, Version,
 };
 use crate::storage::types::{FoundMessage, RangePage, StorageError, StorageResult};
 
@@ -71,19 +71,14 @@ impl Tables {
     pub(super) fn find_message(&self, queue: QueueId, partition: Option<&str>, id: IdHash) -> Option<FoundMessage> {
         let mut found = Vec::new();
         for log in self.logs_of(queue).filter(|log| partition.is_none_or(|name| name == &*log.partition.name)) {
-            for segment in &log.segments {
-                let Some(index) = segment.frames.ids().iter().position(|stored| *stored == id) else { continue };
-                let offset = segment.first + index;
+            let found_in = |segment: &Segment| {
+                let offset = segment.first + segment.frames.ids().iter().position(|stored| *stored == id)?;
                 let is_cancelled = log.cancelled.contains(&offset);
-                found.push(FoundMessage {
-                    partition: log.partition.id,
-                    offset,
-                    created_at: segment.created_at,
-                    is_cancelled,
-                });
-            }
+                Some(FoundMessage { partition: log.partition.id, offset, created_at: segment.created_at, is_cancelled })
+            };
+            found.extend(log.segments.iter().rev().find_map(found_in));
         }
-        found.into_iter().max_by_key(|message| message.created_at)
+        found.into_iter().max_by_key(|message| (!message.is_cancelled, message.created_at))
     }
 
     pub(super) fn may_cancel(&self, cancellation: &Cancellation) -> bool {

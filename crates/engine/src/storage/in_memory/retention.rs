@@ -31,11 +31,16 @@ impl Tables {
         if log.segments.len() < retained_before {
             let first_retained = log.first_retained();
             log.cancelled.retain(|offset| *offset >= first_retained);
-            let emptied = self.ranges.extract_if(.., |key, range| {
-                let is_leased = range.leased_until().is_some_and(|until| until > self.now);
-                key.cursor.partition == place.partition && range.end() <= first_retained && !is_leased
+            let mut ranges = Vec::new();
+            self.ranges.retain(|key, range| {
+                if key.cursor.partition != place.partition || range.first >= first_retained {
+                    return true;
+                }
+                ranges.push(*key);
+                range.deleted_before = first_retained;
+                range.version = range.version.next();
+                range.end() > first_retained || range.leased_until().is_some_and(|until| until > self.now)
             });
-            let ranges = emptied.map(|(key, _)| key).collect();
             self.journal.push(Entry::for_all(vec![place.partition], ranges));
         }
         Some(place)

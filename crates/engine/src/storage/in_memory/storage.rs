@@ -12,7 +12,7 @@ use super::tables::{Discovery, Tables};
 use crate::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
     LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
-    Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, WriterId, Written,
+    Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use crate::storage::contract::Storage;
 use crate::storage::types::{
@@ -205,6 +205,10 @@ impl Storage for MemoryStorage {
         self.call(|tables| tables.staged_page(first, snapshot)).await
     }
 
+    async fn unstage(&self, name: &TimerName, partition: Option<&str>) -> StorageResult<bool> {
+        self.call(|tables| tables.unstage(name, partition)).await
+    }
+
     async fn queues(&self, only: Option<&[QueueId]>) -> StorageResult<Vec<QueueRecord>> {
         self.call(|tables| tables.queue_records(only)).await
     }
@@ -320,8 +324,8 @@ impl Storage for MemoryStorage {
         self.call(|tables| timers.iter().map(|timer| tables.is_waiting(timer)).collect()).await
     }
 
-    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time) -> StorageResult<u64> {
-        self.call(|tables| tables.purge_timers(tenant, queue, set_before)).await
+    async fn purge_timers(&self, tenant: Uuid, queue: &str, set_before: Time, most: u32) -> StorageResult<u64> {
+        self.call(|tables| tables.purge_timers(tenant, queue, set_before, most as usize)).await
     }
 
     async fn due_schedules(&self, limits: PageLimits) -> StorageResult<DuePage<DueSchedule>> {

@@ -37,8 +37,8 @@ impl Tables {
         commit.timer_changes.iter().map(|change| self.change_timer(change)).collect()
     }
 
-    pub(super) fn is_waiting(&self, timer: &Timer) -> bool {
-        !self.timers_named(&timer.name, Some(&timer.partition)).is_empty()
+    pub(super) fn is_waiting(&self, push: &Timer) -> bool {
+        !self.repeated_by(push).is_empty()
     }
 
     pub(super) fn lanes(&self) -> Vec<LaneDue> {
@@ -57,13 +57,13 @@ impl Tables {
         self.page_of(sized, limits)
     }
 
-    pub(super) fn purge_timers(&mut self, tenant: Uuid, queue: &str, set_before: Time) -> u64 {
-        let before = self.timers.len() + self.staged.len();
-        self.staged.retain(|_, staged| staged.message.tenant != tenant || staged.message.queue != queue);
-        self.timers.retain(|_, StoredTimer { timer, set_at }| {
-            timer.name.tenant != tenant || timer.name.queue != queue || *set_at >= set_before
+    pub(super) fn purge_timers(&mut self, tenant: Uuid, queue: &str, set_before: Time, most: usize) -> u64 {
+        let staged =
+            self.staged.extract_if(.., |_, staged| staged.message.tenant == tenant && staged.message.queue == queue);
+        let timers = self.timers.extract_if(.., |_, StoredTimer { timer, set_at }| {
+            timer.name.tenant == tenant && timer.name.queue == queue && *set_at < set_before
         });
-        (before - self.timers.len() - self.staged.len()) as u64
+        (staged.take(most).count() + timers.take(most).count()) as u64
     }
 
     pub(super) fn due_schedules(&self, limits: PageLimits) -> DuePage<DueSchedule> {
@@ -98,11 +98,11 @@ impl Tables {
 
     fn change_timer(&mut self, change: &TimerChange) -> Option<EarlierTimer> {
         let gives_way = change.timer().filter(|timer| timer.kind == TimerKind::DelayedPush);
-        let only_partition = match change {
-            TimerChange::Cancel { partition, .. } => partition.as_deref(),
-            _ => gives_way.map(|timer| timer.partition.as_str()),
+        let found = match change {
+            TimerChange::Cancel { name, partition } => self.timers_named(name, partition.as_deref()),
+            TimerChange::Set(push) | TimerChange::SetNew(push) if gives_way.is_some() => self.repeated_by(push),
+            TimerChange::Set(plain) | TimerChange::SetNew(plain) => self.replaced_by(plain),
         };
-        let found = self.timers_named(change.name(), only_partition);
         let earlier = found.first().map(|key| &self.timers[key].timer).map(|timer| EarlierTimer {
             transaction_id: String::from_utf8_lossy(timer.frame().transaction_id).into_owned(),
             message_id: timer.message_id(),
@@ -116,6 +116,21 @@ impl Tables {
             self.timers.insert(key, StoredTimer { timer: Timer::clone(timer), set_at: self.now });
         }
         earlier
+    }
+
+    fn repeated_by(&self, push: &Timer) -> Vec<TimerKey> {
+        let mut keys = self.timers_named(&push.name, Some(&push.partition));
+        keys.retain(|key| self.timers[key].timer.frame().transaction_id == push.frame().transaction_id);
+        keys
+    }
+
+    fn replaced_by(&self, plain: &Timer) -> Vec<TimerKey> {
+        let mut keys = self.timers_named(&plain.name, None);
+        if keys.len() > 1 {
+            let is_replaced = |old: &Timer| old.kind == TimerKind::Plain || old.partition == plain.partition;
+            keys.retain(|key| is_replaced(&self.timers[key].timer));
+        }
+        keys
     }
 
     fn timers_named(&self, name: &TimerName, only_partition: Option<&str>) -> Vec<TimerKey> {

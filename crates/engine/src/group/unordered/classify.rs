@@ -65,7 +65,7 @@ pub(crate) enum Aim {
 
 /// What becomes of the messages of one [`Held`].
 #[derive(Debug, Default)]
-pub(crate) struct Sorted {
+pub(crate) struct Classified {
     /// Those to deliver, and their places.
     pub(crate) messages: Vec<OpenMessage>,
     pub(crate) delivered: Places,
@@ -77,7 +77,7 @@ pub(crate) struct Sorted {
     transitions: Vec<Transition>,
 }
 
-pub(crate) struct Sorter<'a> {
+pub(crate) struct Classifier<'a> {
     pub(crate) queue: &'a Queue,
     pub(crate) group: &'a GroupRecord,
     /// From [`spans_of`], with what was read of each.
@@ -94,45 +94,48 @@ enum Verdict<'a> {
     PutBack(Option<Time>),
 }
 
-impl Sorter<'_> {
-    pub(crate) fn sort(&self, held: &Held, aim: &mut Aim) -> Sorted {
+impl Classifier<'_> {
+    pub(crate) fn classify(&self, held: &Held, aim: &mut Aim) -> Classified {
         let span = held.span();
         let read =
             &self.reads[self.spans.partition_point(|one| (one.partition, one.to) <= (span.partition, span.from))];
-        let mut sorted = Sorted::default();
+        let mut classified = Classified::default();
         for place in held.places.iter() {
             let offset = held.range.range.first + place;
             let one = Places::one(place);
             match self.judge(held, offset, read, aim) {
                 Verdict::Deliver(segment) => {
-                    sorted.messages.push(OpenMessage::at(segment, offset));
-                    sorted.delivered = sorted.delivered | one;
+                    classified.messages.push(OpenMessage::at(segment, offset));
+                    classified.delivered = classified.delivered | one;
                 }
                 Verdict::DeadLetter(segment, error) => {
                     let retries = held.state.failures.max(held.state.expiries);
-                    sorted.dead_letters.push(NewDeadLetter::copy(
+                    classified.dead_letters.push(NewDeadLetter::copy(
                         held.range.key.cursor,
                         segment,
                         offset,
                         retries,
                         error,
                     ));
-                    sorted.dead = sorted.dead | one;
+                    classified.dead = classified.dead | one;
                 }
                 Verdict::PassOver => {
-                    sorted.passed_over = sorted.passed_over | one;
-                    held.transition(one, None).add_to(&mut sorted.transitions);
+                    classified.passed_over = classified.passed_over | one;
+                    held.transition(one, None).add_to(&mut classified.transitions);
                 }
                 Verdict::PutBack(until) => {
                     let state = until.map_or(held.before, |until| held.resting_until(until));
-                    held.transition(one, Some(state)).add_to(&mut sorted.transitions);
+                    held.transition(one, Some(state)).add_to(&mut classified.transitions);
                 }
             }
         }
-        sorted
+        classified
     }
 
     fn judge<'a>(&self, held: &Held, offset: Offset, read: &'a SpanRead, aim: &mut Aim) -> Verdict<'a> {
+        if offset < held.range.range.deleted_before {
+            return Verdict::PassOver;
+        }
         let Some(segment) = read.segments.get(read.segments.partition_point(|segment| segment.end() <= offset)) else {
             return match &read.end {
                 ReadEnd::Complete => Verdict::PassOver,
@@ -167,7 +170,7 @@ impl Sorter<'_> {
     }
 }
 
-impl Sorted {
+impl Classified {
     /// The update for all that is neither delivered nor dead, if there is any.
     pub(crate) fn rest(&self, held: &Held) -> Option<RangeUpdate> {
         (!self.transitions.is_empty()).then(|| RangeUpdate::new(held.range.clone(), self.transitions.clone()))

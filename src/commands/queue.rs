@@ -37,10 +37,10 @@ pub(crate) enum Queue {
     Resume(Paused),
     /// Drop its messages and timers. Groups, options, promises and dead letters stay
     #[command(after_help = "Example:\n  freshq queue purge mail --yes")]
-    Purge(Doomed),
+    Purge(QueueToConfirm),
     /// Delete it with its messages, groups and dead letters. Timers and schedules stay
     #[command(after_help = "Example:\n  freshq queue delete mail")]
-    Delete(Doomed),
+    Delete(QueueToConfirm),
 }
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub(crate) struct Paused {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Doomed {
+pub(crate) struct QueueToConfirm {
     queue: String,
     #[command(flatten)]
     confirm: Confirm,
@@ -163,14 +163,14 @@ impl Queue {
                 let controls = common.connection.client()?.resume(&queue, group.as_deref()).await?;
                 common.output.show(&controls, |controls| summary(&queue, controls))
             }
-            Self::Purge(Doomed { queue, confirm, common }) => {
+            Self::Purge(QueueToConfirm { queue, confirm, common }) => {
                 confirm.ask(&format!("drop all messages and timers of queue {queue:?}"))?;
                 let dropped = |&Purged { messages, timers, .. }: &Purged| {
                     format!("Dropped {messages} retained and {timers} delayed messages.")
                 };
                 common.output.show(&common.connection.client()?.purge(&queue).await?, dropped)
             }
-            Self::Delete(Doomed { queue, confirm, common }) => {
+            Self::Delete(QueueToConfirm { queue, confirm, common }) => {
                 confirm.ask(&format!("delete queue {queue:?} with all its messages, groups and dead letters"))?;
                 ensure!(common.connection.client()?.delete_queue(&queue).await?, "there is no queue named {queue:?}");
                 common.output.show(&json!({"deleted": true}), |_| "The queue is deleted.".to_owned())

@@ -11,7 +11,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 
 /// Paces the retries of a write that lost a race or met a lock. While it pauses, it holds no connection.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Retries {
     count: u32,
     first_at: Option<Instant>,
@@ -37,6 +37,21 @@ impl Retries {
         // Writers that collided would collide again if they paused alike.
         sleep(longest.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         Ok(())
+    }
+}
+
+/// Repeats an attempt for as long as it loses a race or meets a lock, within the usual bound. It is given the retries
+/// so far.
+pub(crate) async fn until_uncontended<T, F>(attempt: impl Fn(Retries) -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut retries = Retries::default();
+    loop {
+        match attempt(retries).await {
+            Err(error) if error.is_contention() => retries.next().await?,
+            outcome => return outcome,
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use super::children::{Child, Children};
 /// How much of the end of stderr becomes the error.
 const ERROR_BYTES: usize = 2000;
 /// How long to read on after the command has exited, in case something that it started keeps stderr open.
-const LAST_WORDS: Duration = Duration::from_millis(50);
+const WAIT_FOR_STDERR: Duration = Duration::from_millis(50);
 /// A platform signals processes one after another, so the worker's own signal may come this much later.
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
 /// A shell reports a command that a signal has ended by this plus the signal's number.
@@ -39,13 +39,13 @@ pub(super) struct Jobs {
 struct Ending {
     /// None if it has timed out.
     status: Option<ExitStatus>,
-    last_words: String,
+    stderr_tail: String,
 }
 
 impl Jobs {
     pub(super) async fn handle(self: Arc<Self>, message: Message) -> Outcome {
         const HAND_BACK: Outcome = Outcome::Retry(Duration::ZERO);
-        let Ending { status, last_words } = match self.execute(&message).await {
+        let Ending { status, stderr_tail } = match self.execute(&message).await {
             Ok(ending) => ending,
             // That is no fault of the message.
             Err(error) => {
@@ -60,7 +60,7 @@ impl Jobs {
             Some(status) => status.to_string(),
             None => format!("the handler timed out after {:?}", self.timeout),
         };
-        Outcome::Fail(if last_words.is_empty() { failure } else { format!("{failure}: {last_words}") })
+        Outcome::Fail(if stderr_tail.is_empty() { failure } else { format!("{failure}: {stderr_tail}") })
     }
 
     /// A command that catches the signal may exit with any status, so every failure during a stop counts.
@@ -89,9 +89,9 @@ impl Jobs {
         // What a failed command has left running must not meet the next attempt.
         group.is_spared = in_time.is_some_and(|status| status.success());
         drop(group);
-        let _ = timeout(LAST_WORDS, relaying).await;
-        let last_words = String::from_utf8_lossy(&end_of_stderr.lock()).trim().to_owned();
-        Ok(Ending { status: in_time, last_words })
+        let _ = timeout(WAIT_FOR_STDERR, relaying).await;
+        let stderr_tail = String::from_utf8_lossy(&end_of_stderr.lock()).trim().to_owned();
+        Ok(Ending { status: in_time, stderr_tail })
     }
 
     fn command_for(&self, message: &Message) -> Command {

@@ -24,7 +24,7 @@ pub(crate) struct GroupState {
     partitions: Partitions,
     /// In an unordered queue, the open messages before them.
     ranges: OpenRanges,
-    returned_went_first: bool,
+    returned_go_first: bool,
     /// As it was at the end of the last change.
     flow: Flow,
     meter: Meter,
@@ -44,7 +44,7 @@ impl GroupState {
         Self {
             partitions: Partitions::new(HoldRules::of(&queue), now),
             ranges: OpenRanges::default(),
-            returned_went_first: false,
+            returned_go_first: false,
             flow: Flow::Everything,
             meter: Meter::new(now),
             queue,
@@ -132,7 +132,7 @@ impl GroupState {
         if self.is_paused() {
             return Vec::new();
         }
-        self.returned_went_first = !self.returned_went_first;
+        self.returned_go_first = !self.returned_go_first;
         let selections = self.select_with(now, |selector| selector.select(only, wanted));
         self.pass_on_wakeup(only);
         selections
@@ -307,7 +307,7 @@ impl GroupState {
             partitions: &mut self.partitions,
             ranges: &mut self.ranges,
             rules: HoldRules::of(&self.queue),
-            returned_go_first: self.returned_went_first,
+            returned_go_first: self.returned_go_first,
             now,
         };
         let selection = |selected| Selection { queue: self.queue.clone(), group: self.record.clone(), selected };

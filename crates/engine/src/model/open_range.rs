@@ -82,6 +82,11 @@ impl MessageState {
         self.until <= now
     }
 
+    /// A time by which the message was stored: its first delivery or, if it has had none, when it became ready.
+    pub(crate) fn open_since(&self) -> Time {
+        self.first_delivered_at.unwrap_or(self.until)
+    }
+
     /// The state that a claim puts a ready message in.
     pub fn leased(&self, lease: LeaseId, until: Time, now: Time) -> Self {
         Self {

@@ -9,7 +9,7 @@ use crate::group::Group;
 use crate::model::{
     Cancellation, Commit, Condition, IdHash, Places, Position, Queue, RangeUpdate, TimerChange, TimerName, Transition,
 };
-use crate::retry::Retries;
+use crate::retry::until_uncontended;
 use crate::session::Session;
 use crate::storage::{FoundMessage, StorageError};
 
@@ -49,13 +49,7 @@ pub(crate) async fn cancel(session: &Session, cancel: Cancel<'_>) -> Result<Canc
     if change_timers(session, &[timer]).await?[0].is_some() || was_staged {
         return Ok(Cancelled::Withdrawn);
     }
-    let mut retries = Retries::default();
-    loop {
-        match cancel_stored(session, cancel).await {
-            Err(error) if error.is_contention() => retries.next().await?,
-            outcome => return outcome,
-        }
-    }
+    until_uncontended(|_| cancel_stored(session, cancel)).await
 }
 
 async fn cancel_stored(session: &Session, cancel: Cancel<'_>) -> Result<Cancelled> {

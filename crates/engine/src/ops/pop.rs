@@ -49,6 +49,10 @@ impl Pop<'_> {
     }
 }
 
+/// A pop that finds only messages for other groups reserves this many times more in its next try. Otherwise a pop for
+/// one message would need commits for each message of a long run of those.
+const REACH_GROWTH: usize = 4;
+
 pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant) -> Result<Option<Delivery>> {
     let resources = &session.context.resources;
     let mut subscriber = Subscriber::new(pop.tenant, pop.source, pop.group, pop.subscription);
@@ -74,8 +78,7 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
             match reserved.claim(session, pop).await? {
                 Claimed::Delivery(delivery) => return Ok(Some(delivery)),
                 Claimed::Locked => retry_locked_at = Some(Instant::now() + PAUSE_WHILE_LOCKED),
-                // Otherwise a pop for one message would need commits for each of a long run that is not for it.
-                Claimed::PassedOver => reach = (4 * reach).min(limits::BATCH).max(reach),
+                Claimed::PassedOver => reach = (REACH_GROWTH * reach).min(limits::BATCH).max(reach),
                 Claimed::Nothing => {}
             }
             // The next pop goes on from where this one has got to.

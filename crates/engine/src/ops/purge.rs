@@ -85,10 +85,8 @@ async fn delete_messages(session: &Session, queue: &Queue, created_before: Time)
 /// until a pop found them gone.
 async fn finish_returned(session: &Session, group: &Group, created_before: Time) -> Result<()> {
     let now = session.now();
-    let is_purged = |cohort: &&Cohort| {
-        let was_there_at = cohort.state.first_delivered_at.unwrap_or(cohort.state.until);
-        cohort.state.live_lease(now).is_none() && was_there_at < created_before
-    };
+    let is_purged =
+        |cohort: &&Cohort| cohort.state.live_lease(now).is_none() && cohort.state.open_since() < created_before;
     let finish = |cohort: &Cohort| Transition {
         places: cohort.places,
         from: cohort.state,

@@ -10,7 +10,7 @@ use crate::append::{Duplicates, Message, Part, sort_by_partition};
 use crate::error::{Error, Result};
 use crate::follow::RowKey;
 use crate::model::{Commit, EarlierTimer, IdMap, IdSet, Lease, Places, RangeKey, TimerChange};
-use crate::retry::Retries;
+use crate::retry::{Retries, until_uncontended};
 use crate::session::Session;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,13 +56,7 @@ pub(crate) async fn transact(session: &Session, transaction: Transaction<'_>) ->
         sets: gather(transaction.acks, &Vec::from_iter(0..transaction.acks.len())),
         parts: sort_by_partition(transaction.messages)?,
     };
-    let mut retries = Retries::default();
-    loop {
-        match attempt.run(&retries).await {
-            Err(error) if error.is_contention() => retries.next().await?,
-            outcome => return outcome,
-        }
-    }
+    until_uncontended(|retries| attempt.run(retries)).await
 }
 
 struct Attempt<'a> {
@@ -74,7 +68,7 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    async fn run(&self, retries: &Retries) -> Result<Transacted> {
+    async fn run(&self, retries: Retries) -> Result<Transacted> {
         let session = self.session;
         let mut decisions = decide(session, &self.sender, self.transaction.acks, &self.sets).await?;
         if let Some(rejection) = self.first_rejection(&decisions) {
@@ -91,12 +85,12 @@ impl Attempt<'_> {
             return Err(Error::Invalid("acks of one partition must name their lease and group alike".to_owned()));
         }
 
-        let draft = WholeDraft::new(session, &self.parts, Duplicates::Drop, retries).await?;
+        let draft = WholeDraft::new(session, &self.parts, Duplicates::Drop, &retries).await?;
         if let Some(message) = draft.stored().iter().position(Option::is_some) {
             return Ok(Transacted::Duplicate { message });
         }
-        let delayed = DelayedDraft::new(session, self.transaction.delayed, retries).await?;
-        if let Some(push) = delayed.first_duplicate(&self.are_waiting(&delayed, retries).await?) {
+        let delayed = DelayedDraft::new(session, self.transaction.delayed, &retries).await?;
+        if let Some(push) = delayed.first_duplicate(&self.are_waiting(&delayed, &retries).await?) {
             return Ok(Transacted::DuplicateDelayed { push });
         }
         commit.timer_changes.extend(delayed.timers.iter().cloned().map(TimerChange::SetNew));

@@ -207,8 +207,7 @@ impl OpenRanges {
     pub(crate) fn longest_open(&self) -> Option<LongestWait> {
         let of_partition = |open: &OpenPartition| {
             let (_, first) = open.ranges.first()?;
-            let states = self.ranges[first].range.cohorts.iter().map(|cohort| cohort.state);
-            let since = states.map(|state| state.first_delivered_at.unwrap_or(state.until)).min()?;
+            let since = self.ranges[first].range.cohorts.iter().map(|cohort| cohort.state.open_since()).min()?;
             Some(LongestWait { partition: open.name.clone(), since })
         };
         self.partitions.values().filter_map(of_partition).min_by_key(|wait| wait.since)

@@ -55,10 +55,7 @@ impl Selector<'_> {
 
     /// Reserves messages that were created before a time, along with a few younger ones that lie beside them.
     pub(in crate::group) fn select_older(&mut self, created_before: Time, most: usize) -> Vec<Selected> {
-        let is_old = |returned: &Returned| {
-            let state = returned.cohort.state;
-            state.first_delivered_at.unwrap_or(state.until) < created_before
-        };
+        let is_old = |returned: &Returned| returned.cohort.state.open_since() < created_before;
         let old = self.ranges.returned(None, self.now).find(is_old);
         let oldest = self.partitions.oldest_first().take_while(|(_, partition)| partition.oldest < created_before);
         let behind: Vec<PartitionId> = oldest.map(|(id, _)| id).take(most).collect();

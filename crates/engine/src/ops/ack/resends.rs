@@ -54,14 +54,9 @@ fn searches_for<'a>(acks: &[Ack<'_>], judged: Vec<Judged<'a>>) -> Vec<Search<'a>
     for Judged { group, open, decision } in judged {
         for (ack, result) in decision.acks.iter().map(|index| &acks[*index]).zip(&mut decision.results) {
             if ack.status == AckStatus::Completed && matches!(result, Acked::Refused(_)) {
-                let search = Search { group, open, results_by_id: HashMap::default() };
-                searches
-                    .entry((group.id(), open))
-                    .or_insert(search)
-                    .results_by_id
-                    .entry(ack.id)
-                    .or_default()
-                    .push(result);
+                let new_search = || Search { group, open, results_by_id: HashMap::default() };
+                let search = searches.entry((group.id(), open)).or_insert_with(new_search);
+                search.results_by_id.entry(ack.id).or_default().push(result);
             }
         }
     }

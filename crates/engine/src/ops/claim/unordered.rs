@@ -29,6 +29,13 @@ pub(in crate::ops) struct UnorderedClaim {
     otherwise: Otherwise,
 }
 
+/// The messages that a claim holds in one range, and what becomes of them.
+struct ClassifiedRange<'a> {
+    selection: &'a Selection,
+    held: &'a Held,
+    classified: &'a Classified,
+}
+
 /// What a claim comes to if it delivers nothing: the first error, or else the last thing that stood in its way.
 struct Otherwise(Result<Claimed>);
 
@@ -55,7 +62,7 @@ impl UnorderedClaim {
             return self.otherwise.0;
         }
         let spans: Vec<Vec<Span>> = self.picks.iter().map(|pick| spans_of(pick.held.iter())).collect();
-        let read = match read_first_things_first(&session, &spans.concat()).await {
+        let read = match read_at_least_the_first(&session, &spans.concat()).await {
             Ok(read) => read,
             Err(error) => {
                 Box::pin(self.put_all_back(&session)).await;
@@ -67,7 +74,7 @@ impl UnorderedClaim {
         }
         self.classify(&session, &spans, read.spans);
 
-        if self.all_classified().any(|(_, _, classified)| !classified.dead.is_empty()) {
+        if self.all_classified().any(|range| !range.classified.dead.is_empty()) {
             Box::pin(self.write_dead_letters(&session)).await;
         }
         self.write_the_rest(&session).await;
@@ -140,13 +147,13 @@ impl UnorderedClaim {
 
     /// Messages whose dead letters cannot be written are put back to rest.
     async fn write_dead_letters(&mut self, session: &Session) {
-        let dead: Vec<_> = self.all_classified().filter(|(_, _, classified)| !classified.dead.is_empty()).collect();
+        let dead: Vec<_> = self.all_classified().filter(|range| !range.classified.dead.is_empty()).collect();
         let commits =
-            dead.iter().map(|(_, held, classified)| session.committer.commit(classified.dead_letter_commit(held)));
+            dead.iter().map(|range| session.committer.commit(range.classified.dead_letter_commit(range.held)));
         let outcomes = join_all(Vec::from_iter(commits)).await;
         let mut to_put_back = Vec::new();
         let mut failure = None;
-        for ((_, held, classified), outcome) in dead.into_iter().zip(outcomes) {
+        for (ClassifiedRange { held, classified, .. }, outcome) in dead.into_iter().zip(outcomes) {
             let Err(error) = outcome else { continue };
             let rest =
                 if error.is_contention() { PAUSE_WHILE_LOCKED.as_secs_f64() } else { PAUSE_WHILE_BLOCKED_SECONDS };
@@ -166,13 +173,12 @@ impl UnorderedClaim {
     async fn write_the_rest(&mut self, session: &Session) {
         let is_auto_ack = matches!(self.terms, Terms::AutoAck);
         let now = session.now();
-        let to_complete =
-            self.all_classified().filter(|(_, _, classified)| is_auto_ack && !classified.messages.is_empty());
-        let completions =
-            to_complete.map(|(one, held, classified)| classified.completion(held, &one.queue, &one.group, now));
-        let updates: Vec<_> = completions
-            .chain(self.all_classified().filter_map(|(_, held, classified)| classified.rest(held)))
-            .collect();
+        let completion = |ClassifiedRange { selection, held, classified }: ClassifiedRange<'_>| {
+            classified.completion(held, &selection.queue, &selection.group, now)
+        };
+        let to_complete = self.all_classified().filter(|range| is_auto_ack && !range.classified.messages.is_empty());
+        let mut updates: Vec<_> = to_complete.map(completion).collect();
+        updates.extend(self.all_classified().filter_map(|range| range.classified.rest(range.held)));
         if updates.is_empty() {
             return;
         }
@@ -211,15 +217,16 @@ impl UnorderedClaim {
         runs
     }
 
-    fn all_classified(&self) -> impl Iterator<Item = (&Selection, &Held, &Classified)> {
+    fn all_classified(&self) -> impl Iterator<Item = ClassifiedRange<'_>> {
         self.picks.iter().flat_map(|pick| {
-            pick.held.iter().zip(&pick.classified).map(|(held, classified)| (&pick.selection, held, classified))
+            let ranges = pick.held.iter().zip(&pick.classified);
+            ranges.map(|(held, classified)| ClassifiedRange { selection: &pick.selection, held, classified })
         })
     }
 }
 
 /// A huge message does not fit beside others that were in the cache. If it is the first, it gets the reply to itself.
-async fn read_first_things_first(session: &Session, spans: &[Span]) -> Result<Read> {
+async fn read_at_least_the_first(session: &Session, spans: &[Span]) -> Result<Read> {
     let read = session.reader.read(spans).await?;
     let first = &read.spans[0];
     if !first.segments.is_empty() || matches!(first.end, ReadEnd::Complete | ReadEnd::Damaged(_)) {

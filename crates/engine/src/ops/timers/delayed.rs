@@ -10,7 +10,7 @@ use crate::append::{Duplicates, Message, Placed, sort_by_partition};
 use crate::error::Result;
 use crate::model::{Commit, EarlierTimer, Frame, Frames, Segment, Span, Timer, TimerChange, TimerKind, TimerName};
 use crate::ops::drafts::WholeDraft;
-use crate::retry::Retries;
+use crate::retry::{Retries, until_uncontended};
 use crate::session::Session;
 
 /// A message that is to enter its partition later. Its transaction id must be text, and short enough for a timer's key.
@@ -56,17 +56,11 @@ enum Fate {
 }
 
 pub(crate) async fn push_later(session: &Session, delayed: &[Delayed<'_>]) -> Result<Vec<Deferred>> {
-    let mut retries = Retries::default();
-    loop {
-        match try_push_later(session, delayed, &retries).await {
-            Err(error) if error.is_contention() => retries.next().await?,
-            outcome => return outcome,
-        }
-    }
+    until_uncontended(|retries| try_push_later(session, delayed, retries)).await
 }
 
-async fn try_push_later(session: &Session, delayed: &[Delayed<'_>], retries: &Retries) -> Result<Vec<Deferred>> {
-    let draft = DelayedDraft::new(session, delayed, retries).await?;
+async fn try_push_later(session: &Session, delayed: &[Delayed<'_>], retries: Retries) -> Result<Vec<Deferred>> {
+    let draft = DelayedDraft::new(session, delayed, &retries).await?;
     let own_ids = draft.own_ids_of_stored(session).await?;
     let timer_changes = draft.timers.iter().cloned().map(TimerChange::Set).collect();
     let outcomes = session.committer.commit(Commit { timer_changes, ..Commit::whole() }).await?;

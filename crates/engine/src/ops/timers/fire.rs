@@ -24,6 +24,7 @@ const LANES_AT_ONCE: usize = 4;
 const PAGE: PageLimits = PageLimits { count: 1000, bytes: SMALL_BYTES };
 /// The clock may be corrected meanwhile, so no sleep is long.
 const LONGEST_SLEEP_SECONDS: f64 = 1.0;
+const SHORTEST_SLEEP_SECONDS: f64 = 0.001;
 
 /// The storage's clock did not agree that anything was due.
 const PAUSE_WHEN_EARLY_SECONDS: f64 = 0.002;
@@ -50,7 +51,7 @@ pub(crate) async fn fire_when_due(session: &Session) {
             biased;
             Some(()) = turns.next() => {}
             () = alarms.changed.notified() => {}
-            () = sleep(Duration::from_secs_f64(pause.max(0.001))), if next_turn.is_some() => {}
+            () = sleep(Duration::from_secs_f64(pause.max(SHORTEST_SLEEP_SECONDS))), if next_turn.is_some() => {}
         }
     }
 }

@@ -3,19 +3,13 @@ use uuid::Uuid;
 use crate::calendar::Calendar;
 use crate::error::Result;
 use crate::model::{Commit, EarlierTimer, Schedule, TimerChange};
-use crate::retry::{Retries, until_unlocked};
+use crate::retry::{until_uncontended, until_unlocked};
 use crate::session::Session;
 
 /// One commit. Returns for each change what was waiting under its name.
 pub(crate) async fn change_timers(session: &Session, changes: &[TimerChange]) -> Result<Vec<Option<EarlierTimer>>> {
-    let mut retries = Retries::default();
-    loop {
-        match session.committer.commit(Commit { timer_changes: changes.to_vec(), ..Commit::whole() }).await {
-            Ok(outcomes) => return Ok(outcomes.timer_changes),
-            Err(error) if error.is_contention() => retries.next().await?,
-            Err(error) => return Err(error),
-        }
-    }
+    let commit = |_| session.committer.commit(Commit { timer_changes: changes.to_vec(), ..Commit::whole() });
+    Ok(until_uncontended(commit).await?.timer_changes)
 }
 
 /// The schedule's `next_at` is worked out here.

@@ -101,6 +101,22 @@ async fn bench_checks_its_messages_and_cleans_up_even_when_interrupted() {
     assert_eq!(broker.get("resources/queues").await["total"], 0);
 }
 
+#[tokio::test]
+async fn bench_loads_an_unordered_queue() {
+    let (_postgres, broker) = start().await;
+    let flags = ["bench", "--unordered", "--count", "2550", "--groups", "2", "--consumers", "8", "--pop-batch", "4"];
+    let report = json_of(&mut broker.cli(&flags));
+    assert_eq!(report["messages"], 2550);
+    assert_eq!(report["faults"], json!({"lost": 0, "repeated": 0, "misordered": 0}));
+    assert!(refused(&mut broker.cli(&["bench", "--unordered", "--partitions", "8"])).contains("--partitions"));
+
+    let _endless = Process::start(&mut broker.cli(&["bench", "--unordered", "--rate", "500", "--duration", "100s"]));
+    eventually("it has pushed", async || broker.get("resources/overview").await["messages"]["total"] != 0).await;
+    let queues = broker.get("resources/queues").await;
+    let queue = queues["queues"][0]["name"].as_str().unwrap();
+    assert_eq!(json_of(&mut broker.cli(&["queue", "show", queue]))["options"]["ordered"], false);
+}
+
 #[test]
 fn every_command_has_an_example_in_its_help() {
     let help = run(&mut freshq(&["--help"]));

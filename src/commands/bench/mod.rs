@@ -10,8 +10,9 @@ use freshq_protocol::{DatabaseFacts, FourNumbers, QueueOptions};
 use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
 use serde::Serialize;
+use serde_json::json;
 
-use self::load::{Faults, Load, Measured, Phase};
+use self::load::{Faults, Load, Measured, Order, Phase};
 use super::doctor::four_numbers;
 use crate::connection::Common;
 use crate::output::{amount, bytes, seconds};
@@ -28,7 +29,8 @@ const LATENCY_LOAD: f64 = 0.5;
 /// there, and then the latency at half of that. Every message is checked, and the queue is deleted afterwards.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  freshq bench --batch 100 --sample orders.jsonl\n  freshq bench --count 10M --retention 30s"
+    after_help = "Examples:\n  freshq bench --batch 100 --sample orders.jsonl\n  freshq bench --count 10M --retention 30s\n  \
+                  freshq bench --unordered --batch 1"
 )]
 pub(crate) struct Bench {
     /// Payloads to send, as JSON Lines [default: made-up events of 250 bytes]
@@ -48,6 +50,9 @@ pub(crate) struct Bench {
     retention: Option<Duration>,
     #[arg(long, default_value = "1h", value_parser = units::duration)]
     dedup_window: Duration,
+    /// Use an unordered queue, whose one partition all consumers share
+    #[arg(long, conflicts_with_all = ["partitions", "scatter"])]
+    unordered: bool,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
@@ -70,6 +75,7 @@ struct Report {
     /// Too low if the table had free space to fill. Left out with retention.
     disk_bytes_per_message: Option<f64>,
     shape: Shape,
+    order: Order,
     payload_bytes: f64,
     dedup_window_seconds: u64,
     /// Of the machine that ran this command.
@@ -90,17 +96,16 @@ impl Bench {
     pub(crate) async fn run(self) -> Result<()> {
         let payloads = self.sample.as_deref().map_or_else(|| Ok(sample::events()), sample::read)?;
         let payload_bytes = sample::mean_bytes(&payloads);
-        let load = Load::new(self.common.connection.client()?, self.shape, payloads);
+        let client = self.common.connection.client()?;
+        let load = if self.unordered {
+            Load::new(client, Shape { partitions: 1, ..self.shape }, Order::Unordered, payloads)
+        } else {
+            Load::new(client, self.shape, Order::ByPartition, payloads)
+        };
         let stop = signals::stop_token()?;
         // Also shows early whether the token may delete the queue afterwards.
         let before = load.client.capacity().await?.database;
-        let options = QueueOptions {
-            dedup_window_seconds: self.dedup_window.as_secs() as u32,
-            retention_enabled: self.retention.is_some(),
-            completed_retention_seconds: self.retention.map_or(0, |kept| kept.as_secs().max(1) as u32),
-            ..QueueOptions::default()
-        };
-        load.client.configure(&load.queue, &options).await?;
+        self.create_queue(&load).await?;
         let progress = ProgressBar::new_spinner();
         let outcome = tokio::select! {
             report = self.measure(&load, &progress, &before, payload_bytes) => report,
@@ -116,6 +121,25 @@ impl Bench {
         let report = outcome?;
         self.common.output.show(&report, Report::text)?;
         ensure!(report.faults == Faults::default(), "the check of the messages failed");
+        Ok(())
+    }
+
+    async fn create_queue(&self, load: &Load) -> Result<()> {
+        let options = QueueOptions {
+            dedup_window_seconds: self.dedup_window.as_secs() as u32,
+            retention_enabled: self.retention.is_some(),
+            completed_retention_seconds: self.retention.map_or(0, |kept| kept.as_secs().max(1) as u32),
+            ..QueueOptions::default()
+        };
+        match load.order {
+            // A broker of release 1 has only this route.
+            Order::ByPartition => load.client.configure(&load.queue, &options).await?,
+            Order::Unordered => {
+                let mut options = json!(options);
+                options["ordered"] = json!(false);
+                load.client.set_options(&load.queue, &options).await?;
+            }
+        }
         Ok(())
     }
 
@@ -154,7 +178,8 @@ impl Bench {
             messages: load.pushed.load(Relaxed),
             faults: load.faults(),
             disk_bytes_per_message: self.retention.is_none().then_some(disk),
-            shape: self.shape,
+            shape: load.shape,
+            order: load.order,
             payload_bytes,
             dedup_window_seconds: self.dedup_window.as_secs(),
             cores: std::thread::available_parallelism()?.get(),
@@ -211,7 +236,15 @@ impl Report {
     fn text(&self) -> String {
         let Shape { batch, scatter, partitions, groups, producers, consumers, pop_batch } = self.shape;
         let (Faults { lost, repeated, misordered }, database) = (self.faults, &self.database);
-        let spread = if scatter { "scattered over" } else { "each to one of" };
+        let spread = match self.order {
+            Order::Unordered => "to an unordered queue".to_owned(),
+            Order::ByPartition if scatter => format!("scattered over {partitions} partitions"),
+            Order::ByPartition => format!("each to one of {partitions} partitions"),
+        };
+        let order_check = match self.order {
+            Order::Unordered if misordered == 0 => String::new(),
+            _ => format!(", {misordered} out of order"),
+        };
         let fsync = if database.fsync { "on" } else { "OFF" };
         let lines = [
             (if self.is_ceiling { "Ceiling" } else { "Rate" }, format!("{} messages a second", amount(self.rate))),
@@ -224,11 +257,8 @@ impl Report {
                 self.disk_bytes_per_message
                     .map_or("retention is on".to_owned(), |each| format!("{} a message", bytes(each))),
             ),
-            (
-                "Checked",
-                format!("{} messages: {lost} lost, {repeated} repeated, {misordered} out of order", self.messages),
-            ),
-            ("Load", format!("{producers} producers, pushes of {batch} {spread} {partitions} partitions")),
+            ("Checked", format!("{} messages: {lost} lost, {repeated} repeated{order_check}", self.messages)),
+            ("Load", format!("{producers} producers, pushes of {batch} {spread}")),
             ("", format!("{groups} × {consumers} consumers, pops of {pop_batch}, explicit acks")),
             (
                 "",

@@ -1,8 +1,12 @@
 //! Every message carries its place in its transaction id, so the payloads can be the user's own.
 
+use std::collections::BTreeSet;
+
 use hdrhistogram::Histogram;
 use serde::Serialize;
 use uuid::Uuid;
+
+use super::Order;
 
 /// Multiplying by the one and then the other changes nothing. In between, an id compresses no better than a random one.
 const SCRAMBLE: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
@@ -45,26 +49,52 @@ pub(crate) struct Faults {
 }
 
 pub(super) struct Check {
-    /// For each group and stream, the sequence that is due.
-    due: Vec<Vec<u64>>,
-    in_order: u64,
+    order: Order,
+    /// For each group and stream.
+    arrivals: Vec<Vec<Arrivals>>,
+    /// Over all groups, without repeats.
+    arrived: u64,
     faults: Faults,
     pub(super) micros: Histogram<u64>,
 }
 
+/// Which messages of one stream a group has been given.
+#[derive(Clone, Default)]
+struct Arrivals {
+    /// All before this sequence have come.
+    due: u64,
+    /// Those that came before their turn.
+    early: BTreeSet<u64>,
+}
+
+enum Arrival {
+    InTurn,
+    Early,
+    Repeated,
+}
+
 impl Check {
-    pub(super) fn new(groups: usize, streams: usize) -> Self {
-        Self { due: vec![vec![0; streams]; groups], in_order: 0, faults: Faults::default(), micros: super::histogram() }
+    pub(super) fn new(order: Order, groups: usize, streams: usize) -> Self {
+        Self {
+            order,
+            arrivals: vec![vec![Arrivals::default(); streams]; groups],
+            arrived: 0,
+            faults: Faults::default(),
+            micros: super::histogram(),
+        }
     }
 
     pub(super) fn see(&mut self, group: usize, stamps: impl Iterator<Item = Stamp>, now_micros: u64) {
         for stamp in stamps {
-            match self.due[group].get_mut(stamp.stream as usize) {
-                Some(due) if stamp.sequence < *due => self.faults.repeated += 1,
-                Some(due) => {
-                    self.faults.misordered += u64::from(stamp.sequence > *due);
-                    (*due, self.in_order) = (stamp.sequence + 1, self.in_order + 1);
+            let arrivals = self.arrivals[group].get_mut(stamp.stream as usize);
+            match arrivals.map(|arrivals| arrivals.add(stamp.sequence)) {
+                Some(Arrival::InTurn) => self.arrived += 1,
+                Some(Arrival::Early) => {
+                    self.arrived += 1;
+                    self.faults.misordered += u64::from(self.order == Order::ByPartition);
                 }
+                Some(Arrival::Repeated) => self.faults.repeated += 1,
+                // No producer has this stream, so the message has no place in any order.
                 None => self.faults.misordered += 1,
             }
             self.micros.saturating_record(now_micros.saturating_sub(stamp.micros));
@@ -72,7 +102,24 @@ impl Check {
     }
 
     pub(super) fn faults(&self, pushed: u64) -> Faults {
-        Faults { lost: (pushed * self.due.len() as u64).saturating_sub(self.in_order), ..self.faults }
+        let expected = pushed * self.arrivals.len() as u64;
+        Faults { lost: expected.saturating_sub(self.arrived), ..self.faults }
+    }
+}
+
+impl Arrivals {
+    fn add(&mut self, sequence: u64) -> Arrival {
+        if sequence == self.due {
+            self.due += 1;
+            while self.early.remove(&self.due) {
+                self.due += 1;
+            }
+            Arrival::InTurn
+        } else if sequence > self.due && self.early.insert(sequence) {
+            Arrival::Early
+        } else {
+            Arrival::Repeated
+        }
     }
 }
 
@@ -80,21 +127,29 @@ impl Check {
 mod tests {
     use super::*;
 
-    fn faults(sequences: &[u64]) -> Faults {
-        let mut check = Check::new(1, 2);
-        check.see(
-            0,
-            sequences.iter().map(|&sequence| Stamp::read(&Stamp { stream: 1, sequence, micros: 9 }.write())),
-            10,
-        );
+    const NONE: Faults = Faults { lost: 0, repeated: 0, misordered: 0 };
+
+    /// Of three messages that were pushed.
+    fn faults(order: Order, sequences: &[u64]) -> Faults {
+        let mut check = Check::new(order, 1, 2);
+        let ids = sequences.iter().map(|&sequence| Stamp { stream: 1, sequence, micros: 9 }.write());
+        check.see(0, ids.map(|id| Stamp::read(&id)), 10);
         check.faults(3)
     }
 
     #[test]
     fn each_planted_fault_is_found() {
-        assert_eq!(faults(&[0, 1, 2]), Faults::default());
-        assert_eq!(faults(&[0, 1]).lost, 1);
-        assert_eq!(faults(&[0, 1, 1, 2]).repeated, 1);
-        assert_eq!(faults(&[0, 2, 1]).misordered, 1);
+        assert_eq!(faults(Order::ByPartition, &[0, 1, 2]), NONE);
+        assert_eq!(faults(Order::ByPartition, &[0, 1]), Faults { lost: 1, ..NONE });
+        assert_eq!(faults(Order::ByPartition, &[0, 1, 1, 2]), Faults { repeated: 1, ..NONE });
+        assert_eq!(faults(Order::ByPartition, &[0, 2, 1]), Faults { misordered: 1, ..NONE });
+    }
+
+    #[test]
+    fn an_unordered_queue_must_still_give_each_message_once() {
+        assert_eq!(faults(Order::Unordered, &[2, 0, 1]), NONE);
+        assert_eq!(faults(Order::Unordered, &[2, 0]), Faults { lost: 1, ..NONE });
+        assert_eq!(faults(Order::Unordered, &[2, 2, 0]), Faults { lost: 1, repeated: 1, ..NONE });
+        assert_eq!(faults(Order::Unordered, &[2, 1, 0, 2]), Faults { repeated: 1, ..NONE });
     }
 }

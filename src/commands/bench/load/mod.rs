@@ -12,6 +12,7 @@ use freshq_protocol::{AckStatus, PopQuery};
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -24,10 +25,19 @@ use crate::sample::Shape;
 /// With no delivery for this long, what is missing counts as lost.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
 
+/// What the scratch queue promises, and so what is checked.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Order {
+    ByPartition,
+    Unordered,
+}
+
 pub(crate) struct Load {
     pub(crate) client: Client,
     pub(crate) queue: String,
-    shape: Shape,
+    pub(crate) shape: Shape,
+    pub(crate) order: Order,
     payloads: Vec<Box<RawValue>>,
     origin: Instant,
     /// Each producer's streams, and how far it has come.
@@ -68,7 +78,7 @@ fn histogram() -> Histogram<u64> {
 }
 
 impl Load {
-    pub(crate) fn new(client: Client, shape: Shape, payloads: Vec<Box<RawValue>>) -> Arc<Self> {
+    pub(crate) fn new(client: Client, shape: Shape, order: Order, payloads: Vec<Box<RawValue>>) -> Arc<Self> {
         let streams = shape.partitions.max(shape.producers) as u32;
         let producer = |first| {
             let streams = (first..streams).step_by(shape.producers as usize).map(|stream| (stream, 0)).collect();
@@ -82,9 +92,10 @@ impl Load {
             pushed: AtomicU64::new(0),
             acked: AtomicU64::new(0),
             progress: Notify::new(),
-            check: Mutex::new(Check::new(shape.groups as usize, streams as usize)),
+            check: Mutex::new(Check::new(order, shape.groups as usize, streams as usize)),
             push_micros: Mutex::new(histogram()),
             shape,
+            order,
             payloads,
         })
     }

@@ -102,6 +102,13 @@ async fn bench_checks_its_messages_and_cleans_up_even_when_interrupted() {
 }
 
 #[tokio::test]
+async fn bench_reports_no_more_than_the_rate_that_it_offered() {
+    let (_postgres, broker) = start().await;
+    let report = json_of(&mut broker.cli(&["bench", "--rate", "10", "--count", "100"]));
+    assert!(report["rate"].as_f64().unwrap() <= 10.0, "{report}");
+}
+
+#[tokio::test]
 async fn bench_loads_an_unordered_queue() {
     let (_postgres, broker) = start().await;
     let flags = ["bench", "--unordered", "--count", "2550", "--groups", "2", "--consumers", "8", "--pop-batch", "4"];

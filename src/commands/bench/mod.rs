@@ -93,15 +93,14 @@ struct Percentiles {
 }
 
 impl Bench {
-    pub(crate) async fn run(self) -> Result<()> {
+    pub(crate) async fn run(mut self) -> Result<()> {
         let payloads = self.sample.as_deref().map_or_else(|| Ok(sample::events()), sample::read)?;
         let payload_bytes = sample::mean_bytes(&payloads);
-        let client = self.common.connection.client()?;
-        let load = if self.unordered {
-            Load::new(client, Shape { partitions: 1, ..self.shape }, Order::Unordered, payloads)
-        } else {
-            Load::new(client, self.shape, Order::ByPartition, payloads)
-        };
+        if self.unordered {
+            self.shape.partitions = 1;
+        }
+        let order = if self.unordered { Order::Unordered } else { Order::ByPartition };
+        let load = Load::new(self.common.connection.client()?, self.shape, order, payloads);
         let stop = signals::stop_token()?;
         // Also shows early whether the token may delete the queue afterwards.
         let before = load.client.capacity().await?.database;
@@ -132,7 +131,7 @@ impl Bench {
             ..QueueOptions::default()
         };
         match load.order {
-            // A broker of release 1 has only this route.
+            // `configure` also works against a broker of release 1, but its options cannot say `ordered`.
             Order::ByPartition => load.client.configure(&load.queue, &options).await?,
             Order::Unordered => {
                 let mut options = json!(options);
@@ -178,7 +177,7 @@ impl Bench {
             messages: load.pushed.load(Relaxed),
             faults: load.faults(),
             disk_bytes_per_message: self.retention.is_none().then_some(disk),
-            shape: load.shape,
+            shape: self.shape,
             order: load.order,
             payload_bytes,
             dedup_window_seconds: self.dedup_window.as_secs(),
@@ -254,8 +253,9 @@ impl Report {
             ("Commits", four_numbers(&self.four_numbers)),
             (
                 "Disk",
-                self.disk_bytes_per_message
-                    .map_or("retention is on".to_owned(), |each| format!("{} a message", bytes(each))),
+                self.disk_bytes_per_message.map_or("retention is on".to_owned(), |each| {
+                    format!("{} a message, or more if it filled free space", bytes(each))
+                }),
             ),
             ("Checked", format!("{} messages: {lost} lost, {repeated} repeated{order_check}", self.messages)),
             ("Load", format!("{producers} producers, pushes of {batch} {spread}")),

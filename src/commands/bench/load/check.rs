@@ -1,6 +1,6 @@
 //! Every message carries its place in its transaction id, so the payloads can be the user's own.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
@@ -58,18 +58,19 @@ pub(super) struct Check {
     pub(super) micros: Histogram<u64>,
 }
 
-/// Which messages of one stream a group has been given.
+/// Which messages of one stream a group has been given. Its size follows the gaps, not the messages after them.
 #[derive(Clone, Default)]
 struct Arrivals {
-    /// All before this sequence have come.
-    due: u64,
-    /// Those that came before their turn.
-    early: BTreeSet<u64>,
+    /// One past the highest sequence that has come.
+    end: u64,
+    /// The sequences below `end` that have not come: from each key up to, but not including, its value.
+    gaps: BTreeMap<u64, u64>,
 }
 
 enum Arrival {
-    InTurn,
-    Early,
+    Newest,
+    /// A later message of its stream came first.
+    Overtaken,
     Repeated,
 }
 
@@ -88,8 +89,8 @@ impl Check {
         for stamp in stamps {
             let arrivals = self.arrivals[group].get_mut(stamp.stream as usize);
             match arrivals.map(|arrivals| arrivals.add(stamp.sequence)) {
-                Some(Arrival::InTurn) => self.arrived += 1,
-                Some(Arrival::Early) => {
+                Some(Arrival::Newest) => self.arrived += 1,
+                Some(Arrival::Overtaken) => {
                     self.arrived += 1;
                     self.faults.misordered += u64::from(self.order == Order::ByPartition);
                 }
@@ -109,16 +110,25 @@ impl Check {
 
 impl Arrivals {
     fn add(&mut self, sequence: u64) -> Arrival {
-        if sequence == self.due {
-            self.due += 1;
-            while self.early.remove(&self.due) {
-                self.due += 1;
+        if sequence >= self.end {
+            self.note_gap(self.end, sequence);
+            self.end = sequence + 1;
+            return Arrival::Newest;
+        }
+        match self.gaps.range(..=sequence).next_back() {
+            Some((&from, &to)) if sequence < to => {
+                self.gaps.remove(&from);
+                self.note_gap(from, sequence);
+                self.note_gap(sequence + 1, to);
+                Arrival::Overtaken
             }
-            Arrival::InTurn
-        } else if sequence > self.due && self.early.insert(sequence) {
-            Arrival::Early
-        } else {
-            Arrival::Repeated
+            _ => Arrival::Repeated,
+        }
+    }
+
+    fn note_gap(&mut self, from: u64, to: u64) {
+        if from < to {
+            self.gaps.insert(from, to);
         }
     }
 }
@@ -143,6 +153,18 @@ mod tests {
         assert_eq!(faults(Order::ByPartition, &[0, 1]), Faults { lost: 1, ..NONE });
         assert_eq!(faults(Order::ByPartition, &[0, 1, 1, 2]), Faults { repeated: 1, ..NONE });
         assert_eq!(faults(Order::ByPartition, &[0, 2, 1]), Faults { misordered: 1, ..NONE });
+    }
+
+    #[test]
+    fn a_fault_does_not_count_against_the_messages_after_it() {
+        assert_eq!(faults(Order::ByPartition, &[1, 2]), Faults { lost: 1, ..NONE });
+        assert_eq!(faults(Order::ByPartition, &[1, 2, 0]), Faults { misordered: 1, ..NONE });
+
+        let mut arrivals = Arrivals::default();
+        for sequence in (5..1000).chain([2]) {
+            arrivals.add(sequence);
+        }
+        assert_eq!(arrivals.gaps, BTreeMap::from([(0, 2), (3, 5)]));
     }
 
     #[test]

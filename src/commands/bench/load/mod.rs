@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use freshq_client::{Client, Outgoing};
 use freshq_protocol::{AckStatus, PopQuery};
 use futures_util::future::try_join_all;
@@ -36,7 +36,7 @@ pub(crate) enum Order {
 pub(crate) struct Load {
     pub(crate) client: Client,
     pub(crate) queue: String,
-    pub(crate) shape: Shape,
+    shape: Shape,
     pub(crate) order: Order,
     payloads: Vec<Box<RawValue>>,
     origin: Instant,
@@ -139,14 +139,19 @@ impl Load {
             async { task.await? }
         });
         try_join_all(producers).await?;
+        let mut busy = started.elapsed();
         while self.backlog() > 0 {
             let progress = self.progress.notified();
             if self.backlog() > 0 && timeout(DRAIN_PATIENCE, progress).await.is_err() {
                 break;
             }
+            busy = started.elapsed();
         }
+        let pushed = (self.pushed.load(Relaxed) - before) as f64;
+        let achieved = pushed / busy.as_secs_f64();
         Ok(Measured {
-            rate: (self.pushed.load(Relaxed) - before) as f64 / started.elapsed().as_secs_f64(),
+            // The last push leaves at the start of its interval, so a few pushes seem faster than they were offered.
+            rate: phase.rate.map_or(achieved, |offered| achieved.min(offered)),
             push_micros: std::mem::replace(&mut self.push_micros.lock(), histogram()),
             delivery_micros: std::mem::replace(&mut self.check.lock().micros, histogram()),
         })
@@ -172,7 +177,12 @@ impl Load {
                     if self.backlog() <= producers * batch + self.shape.consumers * pop_batch {
                         break Instant::now();
                     }
-                    timeout(DRAIN_PATIENCE, progress).await?;
+                    ensure!(
+                        timeout(DRAIN_PATIENCE, progress).await.is_ok(),
+                        "no message was delivered for {} s, although {} wait",
+                        DRAIN_PATIENCE.as_secs(),
+                        self.backlog()
+                    );
                 },
             };
             let count = batch.min(phase.count.saturating_sub(push * batch));

@@ -40,8 +40,8 @@ impl Retries {
     }
 }
 
-/// Repeats an attempt for as long as it loses a race or meets a lock, within the usual bound. It is given the retries
-/// so far.
+/// Repeats a whole operation, which reads and decides anew, for as long as it loses a race or meets a lock. It is given
+/// a copy of the retries so far, to read.
 pub(crate) async fn until_uncontended<T, F>(attempt: impl Fn(Retries) -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
@@ -55,7 +55,7 @@ where
     }
 }
 
-/// Repeats a call for as long as it meets a lock, within the usual bound.
+/// Repeats one call of the storage, unchanged, for as long as it meets a lock. A lost race is left to the caller.
 pub(crate) async fn until_unlocked<T, F>(call: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = StorageResult<T>>,

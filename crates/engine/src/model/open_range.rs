@@ -82,7 +82,8 @@ impl MessageState {
         self.until <= now
     }
 
-    /// A time by which the message was stored: its first delivery or, if it has had none, when it became ready.
+    /// Since its first delivery or, if it has had none, since it became ready. The message was stored by then, so this
+    /// bounds its age without a read.
     pub(crate) fn open_since(&self) -> Time {
         self.first_delivered_at.unwrap_or(self.until)
     }

@@ -1,4 +1,4 @@
-//! Reading users' files.
+//! Reading users' files, and JSON that they type.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use freshq_protocol::limits::BODY_BYTES;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 /// The text of `source` as UTF-8, without its byte-order mark.
 pub(crate) fn decoded(source: impl Read) -> impl BufRead {
@@ -25,6 +26,10 @@ pub(crate) fn text(path: &Path) -> Result<String> {
     read.with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
     ensure!(text.len() <= BODY_BYTES, "{} is larger than the limit of 64 MiB", path.display());
     Ok(text)
+}
+
+pub(crate) fn json_text(text: &str) -> Result<Box<RawValue>, String> {
+    serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))
 }
 
 /// The error names the line and the key, and never quotes the line, which may hold a secret.

@@ -13,6 +13,7 @@ mod schedule;
 mod serve;
 mod simulate;
 mod tail;
+mod timer;
 mod timers;
 mod token;
 mod work;
@@ -44,6 +45,8 @@ enum Command {
     #[command(subcommand)]
     Group(group::Group),
     Timers(timers::Timers),
+    #[command(subcommand)]
+    Timer(timer::Timer),
     Cancel(cancel::Cancel),
     #[command(subcommand)]
     Schedule(schedule::Schedule),
@@ -75,6 +78,7 @@ impl Cli {
             Command::Queue(command) => command.run().await,
             Command::Group(command) => command.run().await,
             Command::Timers(command) => command.run().await,
+            Command::Timer(command) => command.run().await,
             Command::Cancel(command) => command.run().await,
             Command::Schedule(command) => command.run().await,
             Command::Dlq(command) => command.run().await,

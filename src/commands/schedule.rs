@@ -4,6 +4,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::connection::Common;
+use crate::input;
 use crate::output::table;
 
 /// Push a message at each tick of a cron expression
@@ -25,7 +26,7 @@ pub(crate) enum Schedule {
         queue: String,
         #[arg(long)]
         partition: Option<String>,
-        #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_text)]
+        #[arg(long, value_name = "JSON", default_value = "{}", value_parser = input::json_text)]
         payload: Box<RawValue>,
         #[command(flatten)]
         common: Common,
@@ -47,10 +48,6 @@ pub(crate) enum Schedule {
         #[command(flatten)]
         common: Common,
     },
-}
-
-fn json_text(text: &str) -> Result<Box<RawValue>, String> {
-    serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))
 }
 
 impl Schedule {

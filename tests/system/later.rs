@@ -9,7 +9,7 @@ use freshq_protocol::Time;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Api, Broker, eventually, payloads, start};
+use crate::support::{Api, Broker, eventually, payloads, refused, run, start};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -58,6 +58,23 @@ async fn a_delayed_push_is_in_no_backlog_keeps_its_id_and_counts_once() {
     let moved = broker.client().set_timer("q", "far", Duration::ZERO, &Outgoing::json(&"moved").unwrap()).await;
     assert!(moved.unwrap());
     assert_eq!((next(&broker).await["data"].take(), pending(&broker).await), (json!("moved"), json!([])));
+}
+
+#[tokio::test]
+async fn the_command_line_sets_a_timer_and_moves_a_delayed_push() {
+    let (_postgres, broker) = start().await;
+    let set = |key, delay, payload| broker.cli(&["timer", "set", "q", key, "--delay", delay, "--payload", payload]);
+    let item = json!({"queue": "q", "transactionId": "pushed", "payload": 0, "delayMs": HOUR_MS});
+    broker.post("push", json!({"items": [item]})).await;
+
+    assert!(run(&mut set("far", "1h", "1")).contains("is set"));
+    assert!(run(&mut set("pushed", "0s", "2")).contains("is moved"));
+    let message = next(&broker).await;
+    assert_eq!((&message["transactionId"], &message["data"]), (&json!("pushed"), &json!(2)));
+
+    assert!(refused(&mut set("far", "0s", "{")).contains("not JSON"));
+    assert!(refused(&mut set("far", "91d", "3")).contains("90 days"));
+    assert_eq!(pending(&broker).await, json!(["far"]));
 }
 
 #[tokio::test]

@@ -12,7 +12,9 @@ create type freshq.takes as (
     -- A take's ranges are those from its first to its last in the arrays that follow.
     first_ranges int4[], last_ranges int4[],
     -- `range_starts` says how many of its take's messages come before a range.
-    range_ids int8[], range_starts int4[], range_counts int4[], leased_untils timestamptz[], cohort_sets bytea[]
+    range_ids int8[], range_starts int4[], range_counts int4[], leased_untils timestamptz[], cohort_sets bytea[],
+    -- Each range's group and partition again, which spares the journal a join.
+    range_group_ids int4[], range_partition_ids int8[]
 );
 
 create type freshq.cancellations as (queue_ids int4[], partition_ids int8[], offsets int8[], excused_groups jsonb[]);

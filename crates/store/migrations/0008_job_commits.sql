@@ -40,12 +40,9 @@ begin
     end if;
 
     insert into freshq.journal (writer, groups, cursors, range_groups, range_partitions, range_ids)
-    select write_job_parts.writer, takes.group_ids, takes.partition_ids,
-        ranges.group_ids || array_agg(take.group_id), ranges.partition_ids || array_agg(take.partition),
-        ranges.ids || takes.range_ids
-    from unnest(takes.group_ids, takes.partition_ids, takes.first_ranges, takes.last_ranges)
-            take(group_id, partition, first_range, last_range),
-        generate_series(take.first_range, take.last_range);
+    values (
+        write_job_parts.writer, takes.group_ids, takes.partition_ids, ranges.group_ids || takes.range_group_ids,
+        ranges.partition_ids || takes.range_partition_ids, ranges.ids || takes.range_ids);
 end $$;
 
 -- If any part does not apply, nothing does, and it returns no row. `lanes` and `due_times` are for the journal.

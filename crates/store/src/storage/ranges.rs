@@ -77,6 +77,7 @@ pub(super) fn update_columns(updates: &[RangeUpdate]) -> Params<'static> {
 /// The fields of the type `freshq.takes`.
 pub(super) fn take_columns(takes: &[&Take]) -> Params<'static> {
     let mut ranges: Vec<&NewRange> = Vec::new();
+    let mut cursors: Vec<CursorKey> = Vec::new();
     let mut starts = Vec::new();
     let mut first_ranges = Vec::new();
     let mut last_ranges = Vec::new();
@@ -86,6 +87,7 @@ pub(super) fn take_columns(takes: &[&Take]) -> Params<'static> {
         let mut start = 0;
         for range in &take.ranges {
             ranges.push(range);
+            cursors.push(take.key);
             starts.push(start);
             start += range.places() as i32;
         }
@@ -103,6 +105,8 @@ pub(super) fn take_columns(takes: &[&Take]) -> Params<'static> {
         Box::new(column(&ranges, |range| range.places() as i32)),
         Box::new(column(&ranges, |range| range.leased_until().map(sql_time))),
         Box::new(column(&ranges, |range| encode(&range.cohorts))),
+        Box::new(column(&cursors, |cursor| cursor.group.0)),
+        Box::new(column(&cursors, |cursor| cursor.partition.0)),
     ]
 }
 

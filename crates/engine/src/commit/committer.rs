@@ -14,8 +14,11 @@ const LARGE_WEIGHT: usize = 2 << 20;
 
 /// Each kind of commit has its own batcher, so that a failure or a delay in one does not touch the others.
 pub(crate) struct Committer {
-    /// Pushes, claims and acks, whose parts apply each by itself.
+    /// Pushes, and the claims and acks of ordered queues, whose parts apply each by itself.
     plain: Batcher<Writer>,
+    /// The claims and acks of unordered queues. Pushes without a key take turns on one partition, so these would
+    /// lengthen every turn if they shared its statement.
+    ranges: Batcher<Writer>,
     /// Transactions, dead letters and replays. They share a statement too, and go apart if that fails.
     whole: Batcher<Writer>,
     large: Batcher<Writer>,
@@ -25,7 +28,12 @@ impl Committer {
     pub(crate) fn new(recorder: Recorder, follower: &Arc<Follower>) -> Self {
         let recorder = Arc::new(recorder);
         let batcher = |limits| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower));
-        Self { plain: batcher(Limits::SHARED), whole: batcher(Limits::SHARED), large: batcher(Limits::EACH_ALONE) }
+        Self {
+            plain: batcher(Limits::SHARED),
+            ranges: batcher(Limits::SHARED),
+            whole: batcher(Limits::SHARED),
+            large: batcher(Limits::EACH_ALONE),
+        }
     }
 
     /// When this returns, the groups know of what was applied, and have read again the cursors that were stale.
@@ -34,8 +42,10 @@ impl Committer {
         if commit.rows() == 0 {
             return Ok(Outcomes::default());
         }
+        let changes_ranges = !commit.takes.is_empty() || !commit.range_updates.is_empty();
         let batcher = match commit.atomicity {
             _ if commit.weight() > LARGE_WEIGHT => &self.large,
+            Atomicity::EachPart if changes_ranges => &self.ranges,
             Atomicity::EachPart => &self.plain,
             Atomicity::Whole => &self.whole,
         };

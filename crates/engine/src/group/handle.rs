@@ -90,7 +90,7 @@ impl Group {
         self.read(|state| state.record().clone())
     }
 
-    /// Until then, its backlog is only partly known.
+    /// Until then, its backlog is only partly known. Ask before reading the backlog, since the scan may end meanwhile.
     pub fn is_scanned(&self) -> bool {
         self.scanned.is_cancelled()
     }

@@ -18,8 +18,9 @@ struct Deadline {
 /// Returns the new deadline of each partition that is still held under the lease. One that is later already stays.
 pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, seconds: u32) -> Result<Vec<Time>> {
     let wanted_until = session.now().plus(seconds.into());
+    let was_known_whole = is_known_whole(session, lease);
     let mut commit = updates_under(session, tenant, lease);
-    if commit.rows() == 0 || session.context.resources.has_peers.load(Relaxed) || !is_known_whole(session, lease) {
+    if commit.rows() == 0 || session.context.resources.has_peers.load(Relaxed) || !was_known_whole {
         catch_up_on(session, lease).await?;
         commit = updates_under(session, tenant, lease);
     }
@@ -54,7 +55,8 @@ pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, second
 
 /// A group that is still being read may know only a part of a lease.
 fn is_known_whole(session: &Session, lease: Lease) -> bool {
-    session.catalog.group(lease.group).is_some_and(|group| group.is_scanned())
+    let Some(first) = session.catalog.group(lease.group) else { return false };
+    session.catalog.lease_sharers(&first).iter().all(|group| group.is_scanned())
 }
 
 /// Returns a deadline for each cursor update, and then one for each range update.

@@ -72,6 +72,8 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
         let groups = subscriber.groups(session).await?;
         linger(session, pop, &groups, deadline).await;
 
+        // Other threads add to the groups at any moment, so what an empty reply rests on must be known before it looks.
+        let were_scanned = groups.iter().all(|group| group.is_scanned());
         let reserved = reserve(session, pop, reach, &groups);
         drop(parked.take());
         if !reserved.is_empty() {
@@ -98,13 +100,17 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
                 session.sync().await?;
                 continue;
             }
+            // The look at the journal that is recent enough may have ended only just now.
+            if is_last_look {
+                continue;
+            }
         }
         if is_last_look {
             if let Some(retry_at) = retry_locked_at.take_if(|at| *at < deadline + OUTWAIT_LOCKS_FOR) {
                 sleep_until(retry_at).await;
                 continue;
             }
-            if groups.iter().all(|group| group.is_scanned() && !group.is_closed()) {
+            if were_scanned && !groups.iter().any(|group| group.is_closed()) {
                 return Ok(None);
             }
             Box::pin(session.scanned(&groups)).await?;

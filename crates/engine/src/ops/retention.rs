@@ -112,9 +112,12 @@ impl Retention {
         let options = &queue.options;
         let longest_wait = f64::from(options.consumed_expiry().unwrap_or_default().max(options.max_wait_time_seconds));
         let may_have_more = |group: &Arc<Group>| {
+            if !group.is_scanned() {
+                return true;
+            }
             let has_overdue = options.max_wait_time_seconds > 0 && group.depth() > 0;
             let last_comes_of_age_at = group.read(|state| state.changed_at()).plus(longest_wait);
-            has_overdue || !group.is_scanned() || last_comes_of_age_at >= *swept_at
+            has_overdue || last_comes_of_age_at >= *swept_at
         };
         session.catalog.groups_of(queue.id).iter().any(may_have_more)
     }

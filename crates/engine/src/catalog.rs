@@ -121,15 +121,6 @@ impl Catalog {
         self.index.read().queues.get(&queue).map_or(0, |entry| entry.groups.len())
     }
 
-    /// The groups whose backlog counts as the queue's own: the named ones or, if there is none, queue mode.
-    pub fn pacing_groups(&self, queue: QueueId) -> Vec<Arc<Group>> {
-        let mut groups = self.groups_of(queue);
-        if groups.len() > 1 {
-            groups.retain(|group| &**group.name() != QUEUE_MODE);
-        }
-        groups
-    }
-
     /// The group of this name on each of the tenant's queues.
     pub fn groups_named(&self, tenant: Uuid, name: &str) -> Vec<Arc<Group>> {
         self.queues_of(tenant).iter().filter_map(|queue| self.group_named(queue.id, name)).collect()
@@ -231,6 +222,11 @@ impl Catalog {
         index.add_group(new.clone());
         Some(new)
     }
+}
+
+/// Of a queue's groups, those whose backlog counts as the queue's own: the named ones or, if there is none, queue mode.
+pub fn pacing_groups(groups: &[Arc<Group>]) -> Vec<Arc<Group>> {
+    groups.iter().filter(|group| groups.len() == 1 || &**group.name() != QUEUE_MODE).cloned().collect()
 }
 
 impl Index {

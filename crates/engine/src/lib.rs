@@ -44,7 +44,7 @@ mod stats;
 pub mod storage;
 
 pub use append::{Message, Placed};
-pub use catalog::Catalog;
+pub use catalog::{Catalog, pacing_groups};
 pub use context::Settings;
 pub use engine::Engine;
 pub use error::{Error, Result};

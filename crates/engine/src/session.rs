@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::append::{Deduplicator, HeadCache, Heads, IdReader};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, pacing_groups};
 use crate::clock::Clock;
 use crate::commit::{Committer, Recorder};
 use crate::context::{Context, Resources};
@@ -21,6 +21,7 @@ use crate::group::leased::LeaseCache;
 use crate::group::{Group, Reading, Schedule};
 use crate::model::{GroupId, IdMap, Moment, Offset, PartitionId, QueueId, Span, WriterId};
 use crate::read::{Read, Reader, SegmentCache};
+use crate::retry::Retries;
 
 /// Partitions whose queue is remembered. Past this many, all are forgotten.
 const MOST_PARTITION_QUEUES: usize = 100_000;
@@ -130,8 +131,22 @@ impl Session {
         self.follower.sync().await
     }
 
-    /// Returns once the whole backlog of these groups is known.
-    pub async fn scanned(&self, groups: &[Arc<Group>]) -> Result<()> {
+    /// The groups that `look_up` gives, once their whole backlog is known. Read these, and do not look them up again:
+    /// a seek may at any moment put a successor in a group's place, which at first knows nothing.
+    pub async fn scanned_groups(&self, look_up: impl Fn() -> Vec<Arc<Group>>) -> Result<Vec<Arc<Group>>> {
+        let mut retries = Retries::default();
+        loop {
+            let groups = look_up();
+            self.wait_for_scans(&groups).await?;
+            if groups.iter().all(|group| group.is_scanned()) {
+                return Ok(groups);
+            }
+            retries.next().await?;
+        }
+    }
+
+    /// Returns once each group's whole backlog is known, or the group is closed.
+    pub(crate) async fn wait_for_scans(&self, groups: &[Arc<Group>]) -> Result<()> {
         for group in groups {
             self.scans.hurry(group);
         }
@@ -153,7 +168,7 @@ impl Session {
 
     /// How many messages the queue's slowest group has not completed. Without groups, all that it retains count.
     pub async fn pending_messages(&self, queue: QueueId) -> Result<u64> {
-        match self.catalog.pacing_groups(queue).iter().map(|group| group.depth()).max() {
+        match pacing_groups(&self.catalog.groups_of(queue)).iter().map(|group| group.depth()).max() {
             Some(depth) => Ok(depth),
             None => Ok(self.context.storage().retained_messages(queue).await?),
         }

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshq_engine::model::{CursorKey, DeadLetterFilter, Frame, IdHash, IdSet, NewQueue, Subscription};
-use freshq_engine::storage::{Link, LockedRows, MemoryStorage, Trip};
+use freshq_engine::storage::{Link, LockedRows, MemoryStorage, SeekTarget, Trip};
 use freshq_engine::{
-    Ack, Acked, Delivery, Engine, GroupDeletion, Message, Pop, PopLimits, Refusal, Retention, Run, Settings, Source,
-    Storage, Terms, Transacted, Transaction,
+    Ack, Acked, Cancel, Cancelled, Delivery, Engine, GroupDeletion, GroupName, Message, Pop, PopLimits, Refusal,
+    Retention, Run, Settings, Source, Storage, Terms, TooLate, Transacted, Transaction,
 };
 use freshq_protocol::{AckStatus, QueueOptions};
 use futures_util::future::join_all;
@@ -430,4 +430,52 @@ async fn a_transaction_catches_up_on_all_its_required_leases_at_once() {
     };
     let calls = other.calls_for(transact).await;
     assert!(calls < 30, "{calls}");
+}
+
+/// A seek of one partition makes the broker read the whole group again, while the leases on the others live on.
+#[tokio::test(start_paused = true)]
+async fn seeks_of_one_partition_hide_no_lease_on_another() {
+    let (_storage, broker) = start().await;
+    let engine = &broker.engine;
+    engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(TENANT, "q") }).await.unwrap();
+    broker.push_to(0..1, 101).await;
+    let held = broker.pop("g", 1, LEASED).await.unwrap();
+    let to_ack = broker.pop("g", 100, LEASED).await.unwrap();
+    broker.push_to(1..2, 1).await;
+
+    let pause = || sleep(Duration::from_millis(fastrand::u64(0..600)));
+    let seek = async || {
+        loop {
+            engine
+                .seek(GroupName { tenant: TENANT, queue: "q", group: "g" }, Some("1"), SeekTarget::End)
+                .await
+                .unwrap();
+            pause().await;
+        }
+    };
+    let use_leases = async {
+        let lease = held.lease.unwrap();
+        let held_id = str::from_utf8(held.runs[0].messages().next().unwrap().frame.transaction_id).unwrap();
+        let cancel = Cancel { tenant: TENANT, queue: "q", transaction_id: held_id, partition: None };
+        let guarded = Transaction { tenant: TENANT, required_leases: &[lease], ..Transaction::default() };
+        for message in to_ack.runs[0].messages() {
+            let ack = [completion(&to_ack, &to_ack.runs[0], message.frame.transaction_id)];
+            let (acked, extended, transacted, cancelled) = tokio::join!(
+                engine.ack(TENANT, &ack),
+                engine.extend(TENANT, lease, 600),
+                engine.transact(guarded),
+                engine.cancel(cancel),
+            );
+            assert!(matches!(acked.unwrap()[..], [Acked::Applied { .. }]));
+            assert_eq!(extended.unwrap().len(), 1);
+            assert!(matches!(transacted.unwrap(), Transacted::Committed { .. }));
+            assert_eq!(cancelled.unwrap(), Cancelled::TooLate(TooLate::Leased("g".to_owned())));
+            pause().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = use_leases => {}
+        _ = join_all([seek(), seek()]) => unreachable!("the seeks never end"),
+    }
 }

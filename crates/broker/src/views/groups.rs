@@ -28,8 +28,8 @@ impl Standing {
 
 /// Every group of the queues, in their order and by name.
 pub(crate) async fn of_queues(services: &Services, session: &Session, queues: &[Arc<Queue>]) -> Result<Vec<Standing>> {
-    let groups = queues.iter().flat_map(|queue| session.catalog().groups_of(queue.id));
-    standings(services, session, groups.collect()).await
+    let look_up = || queues.iter().flat_map(|queue| session.catalog().groups_of(queue.id)).collect();
+    standings(services, session, session.scanned_groups(look_up).await?).await
 }
 
 /// By queue and name.
@@ -40,8 +40,8 @@ pub(crate) async fn of_tenant(services: &Services, tenant: Uuid) -> Result<Vec<S
 
 pub(crate) async fn one(services: &Services, name: GroupName<'_>) -> Result<Option<Standing>> {
     let session = services.engine.synced_session().await?;
-    let group = session.catalog().find_group(name.tenant, name.queue, name.group);
-    Ok(standings(services, &session, Vec::from_iter(group)).await?.pop())
+    let look_up = || Vec::from_iter(session.catalog().find_group(name.tenant, name.queue, name.group));
+    Ok(standings(services, &session, session.scanned_groups(look_up).await?).await?.pop())
 }
 
 pub(crate) async fn promise(services: &Services, name: GroupName<'_>) -> Result<GroupReport> {
@@ -53,7 +53,6 @@ pub(crate) async fn promise(services: &Services, name: GroupName<'_>) -> Result<
 }
 
 async fn standings(services: &Services, session: &Session, groups: Vec<Arc<Group>>) -> Result<Vec<Standing>> {
-    session.scanned(&groups).await?;
     let backlogs = due_backlogs(session, &groups).await?;
     let standing = |(group, backlog): (Arc<Group>, DueBacklog)| {
         let queue = group.queue();

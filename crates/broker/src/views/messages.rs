@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use freshq_engine::model::{
-    DeadLetter, DeadLetterFilter, Frame, IdHash, IdMap, IdSet, Offset, Partition, PartitionId, Position, Queue, Span,
+    DeadLetter, DeadLetterFilter, Frame, GroupId, IdHash, IdMap, IdSet, Offset, Partition, PartitionId, Position,
+    Queue, Span,
 };
 use freshq_engine::storage::{ReadEnd, StorageError};
-use freshq_engine::{Purpose, Session, Stage, Storage};
+use freshq_engine::{Group, Purpose, Session, Stage, Storage};
 use freshq_protocol::{Pagination, QUEUE_MODE, Time, limits};
 use freshq_store::{Ending, MessageKey, MessageSearch, MessageStatus};
 use schemars::JsonSchema;
@@ -190,7 +191,7 @@ async fn list_dead(
 /// None if its queue has just been deleted.
 fn of_dead_letter(session: &Session, letter: &DeadLetter) -> Result<Option<StoredMessage>> {
     let Some(queue) = session.catalog().queue(letter.partition.queue) else { return Ok(None) };
-    let place = Place { queue, partition: letter.partition.clone(), positions: Vec::new() };
+    let place = Place { queue, partition: letter.partition.clone(), positions: Vec::new(), groups: IdMap::default() };
     let message = place.message(session, letter.offset, letter.created_at, letter.frame())?;
     Ok(Some(StoredMessage { status: Status::DeadLetter, ..message }))
 }
@@ -216,6 +217,7 @@ struct Place {
     queue: Arc<Queue>,
     partition: Partition,
     positions: Vec<Position>,
+    groups: IdMap<GroupId, Arc<Group>>,
 }
 
 /// The tenant's messages in these spans, each span from its end, for as many as fit a page.
@@ -258,7 +260,7 @@ async fn places_of(
     let mut places = IdMap::default();
     for partition in services.store.partitions(&ids).await? {
         if let Some(queue) = session.catalog().queue(partition.queue).filter(|queue| queue.tenant == tenant) {
-            places.insert(partition.id, Place { queue, partition, positions: Vec::new() });
+            places.insert(partition.id, Place { queue, partition, positions: Vec::new(), groups: IdMap::default() });
         }
     }
     for position in services.store.listings().positions_on(&Vec::from_iter(places.keys().copied())).await? {
@@ -268,8 +270,11 @@ async fn places_of(
     }
     // The groups must know every open range that lies before these cursors.
     services.engine.synced_session().await?;
-    let queues = IdSet::from_iter(places.values().filter(|place| !place.queue.ordered).map(|place| place.queue.id));
-    session.scanned(&Vec::from_iter(queues.into_iter().flat_map(|queue| session.catalog().groups_of(queue)))).await?;
+    for place in places.values_mut() {
+        let look_up = || session.catalog().groups_of(place.queue.id);
+        let groups = if place.queue.ordered { look_up() } else { session.scanned_groups(look_up).await? };
+        place.groups = groups.into_iter().map(|group| (group.id(), group)).collect();
+    }
     Ok(places)
 }
 
@@ -293,7 +298,7 @@ async fn mark_endings(services: &Services, messages: &mut [StoredMessage]) -> Re
 impl Place {
     fn message(&self, session: &Session, offset: Offset, created_at: Time, frame: Frame<'_>) -> Result<StoredMessage> {
         let progress = |position: &Position| {
-            let group = session.catalog().group(position.key.group)?;
+            let group = self.groups.get(&position.key.group)?;
             let stage = group.stage_of(self.partition.id, &position.cursor, offset, session.now());
             Some(GroupProgress {
                 name: group.name().clone(),

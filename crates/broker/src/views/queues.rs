@@ -2,8 +2,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use freshq_engine::model::{IdMap, Queue, QueueId};
-use freshq_engine::{Group, Session};
-use freshq_protocol::{HeldBack, MessageCounts, QueueSummary, SegmentCounts};
+use freshq_engine::{Group, Session, pacing_groups};
+use freshq_protocol::{HeldBack, MessageCounts, QueueSummary, SegmentCounts, Time};
 use freshq_store::QueueSize;
 use uuid::Uuid;
 
@@ -24,18 +24,21 @@ pub(crate) async fn of_tenant(services: &Services, tenant: Uuid) -> Result<Vec<Q
     summaries(services, &session, &listed(&session, tenant)).await
 }
 
-/// A queue with its summary, and the session that they come from.
+/// A queue with its summary, and the session and groups that it comes from.
 pub(crate) struct QueueView {
     pub(crate) session: Arc<Session>,
     pub(crate) queue: Arc<Queue>,
+    pub(crate) groups: Vec<Arc<Group>>,
     pub(crate) summary: QueueSummary,
 }
 
 pub(crate) async fn one(services: &Services, tenant: Uuid, name: &str) -> Result<QueueView> {
     let session = services.engine.synced_session().await?;
     let queue = session.catalog().known_queue(tenant, name)?;
-    let summary = summaries(services, &session, std::slice::from_ref(&queue)).await?.swap_remove(0);
-    Ok(QueueView { session, queue, summary })
+    let sizes = sizes(services, std::slice::from_ref(&queue)).await?;
+    let groups = session.scanned_groups(|| session.catalog().groups_of(queue.id)).await?;
+    let summary = summary(&queue, &groups, &sizes, session.now());
+    Ok(QueueView { session, queue, groups, summary })
 }
 
 /// One for each queue.
@@ -45,9 +48,12 @@ pub(crate) async fn summaries(
     queues: &[Arc<Queue>],
 ) -> Result<Vec<QueueSummary>> {
     let sizes = sizes(services, queues).await?;
-    let groups: Vec<Arc<Group>> = queues.iter().flat_map(|queue| session.catalog().groups_of(queue.id)).collect();
-    session.scanned(&groups).await?;
-    Ok(queues.iter().map(|queue| summary(session, queue, sizes.get(&queue.id).copied().unwrap_or_default())).collect())
+    let mut summaries = Vec::with_capacity(queues.len());
+    for queue in queues {
+        let groups = session.scanned_groups(|| session.catalog().groups_of(queue.id)).await?;
+        summaries.push(summary(queue, &groups, &sizes, session.now()));
+    }
+    Ok(summaries)
 }
 
 pub(super) async fn sizes(services: &Services, queues: &[Arc<Queue>]) -> Result<IdMap<QueueId, QueueSize>> {
@@ -58,8 +64,9 @@ pub(super) async fn sizes(services: &Services, queues: &[Arc<Queue>]) -> Result<
     Ok(services.store.listings().queue_sizes(&ids).await?.into_iter().map(|size| (size.queue, size)).collect())
 }
 
-fn summary(session: &Session, queue: &Queue, size: QueueSize) -> QueueSummary {
-    let backlogs = session.catalog().pacing_groups(queue.id).into_iter().map(|group| group.backlog());
+fn summary(queue: &Queue, groups: &[Arc<Group>], sizes: &IdMap<QueueId, QueueSize>, now: Time) -> QueueSummary {
+    let size = sizes.get(&queue.id).copied().unwrap_or_default();
+    let backlogs = pacing_groups(groups).into_iter().map(|group| group.backlog());
     let slowest = backlogs.max_by_key(|backlog| (backlog.depth, backlog.leased));
     let processing = slowest.as_ref().map_or(0, |backlog| backlog.leased);
     let pending = slowest.map_or(size.messages, |backlog| backlog.depth) - processing;
@@ -72,20 +79,19 @@ fn summary(session: &Session, queue: &Queue, size: QueueSize) -> QueueSummary {
         partitions: size.partitions,
         retained_bytes: size.bytes,
         growth_bytes_per_day: size.growth_per_day,
-        held_back_by: furthest_behind(session, queue.id),
+        held_back_by: furthest_behind(groups, now),
         messages: MessageCounts { total: size.messages, pending, processing, dead_letter: size.dead_letters },
         segments: SegmentCounts { segments: size.segments, messages: size.messages },
         options: queue.options.clone(),
     }
 }
 
-fn furthest_behind(session: &Session, queue: QueueId) -> Option<HeldBack> {
-    let groups = session.catalog().groups_of(queue);
+fn furthest_behind(groups: &[Arc<Group>], now: Time) -> Option<HeldBack> {
     let behind = groups.iter().filter_map(|group| Some((group, group.oldest_unfinished()?)));
     let (group, oldest) = behind.min_by_key(|(_, oldest)| oldest.since)?;
     Some(HeldBack {
         group: group.name().to_string(),
         partition: oldest.partition.to_string(),
-        oldest_seconds: session.now().since(oldest.since),
+        oldest_seconds: now.since(oldest.since),
     })
 }

@@ -106,7 +106,7 @@ pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&s
     })?;
     let seek = |group| storage.seek(session.context.epoch, group, only.map(|_| partition), to);
     let changed = change_group(session, queue.id, name.group, seek).await?;
-    session.scanned(&[changed.group]).await?;
+    session.wait_for_scans(&[changed.group]).await?;
     Ok(changed.result)
 }
 
@@ -120,7 +120,7 @@ pub(crate) async fn set_start(session: &Session, tenant: Uuid, group: &str, star
         session.follower.publish().await?;
         // One that has got a new id meanwhile may have been missed.
         if let Some(groups) = ids.iter().map(|id| session.catalog.group(*id)).collect::<Option<Vec<_>>>() {
-            session.scanned(&groups).await?;
+            session.wait_for_scans(&groups).await?;
             return Ok(groups.len());
         }
         retries.next().await?;

@@ -1,5 +1,7 @@
 //! Withdraws a message that no worker has been given, or that waits for a retry.
 
+use std::sync::Arc;
+
 use freshq_protocol::Time;
 use uuid::Uuid;
 
@@ -7,7 +9,8 @@ use super::timers::change_timers;
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::model::{
-    Cancellation, Commit, Condition, IdHash, Places, Position, Queue, RangeUpdate, TimerChange, TimerName, Transition,
+    Cancellation, Commit, Condition, GroupId, IdHash, IdMap, Places, Position, Queue, RangeUpdate, TimerChange,
+    TimerName, Transition,
 };
 use crate::retry::until_uncontended;
 use crate::session::Session;
@@ -68,8 +71,8 @@ async fn cancel_stored(session: &Session, cancel: Cancel<'_>) -> Result<Cancelle
     // The cursors are read first, so that the groups then know every range that lies before them.
     let positions = storage.positions_on(&[found.partition]).await?;
     session.sync().await?;
-    session.scanned(&session.catalog.groups_of(queue.id)).await?;
-    match withdrawal(session, &queue, found, &positions)? {
+    let groups = session.scanned_groups(|| session.catalog.groups_of(queue.id)).await?;
+    match withdrawal(&queue, &groups, found, &positions, session.now())? {
         Ok(commit) => session.committer.commit(commit).await?,
         Err(too_late) => return Ok(Cancelled::TooLate(too_late)),
     };
@@ -78,16 +81,18 @@ async fn cancel_stored(session: &Session, cancel: Cancel<'_>) -> Result<Cancelle
 }
 
 fn withdrawal(
-    session: &Session,
     queue: &Queue,
+    groups: &[Arc<Group>],
     found: FoundMessage,
     positions: &[Position],
+    now: Time,
 ) -> Result<Result<Commit, TooLate>> {
+    let groups: IdMap<GroupId, &Group> = groups.iter().map(|group| (group.id(), &**group)).collect();
     let mut excused = Vec::new();
     let mut range_updates = Vec::new();
     for position in positions.iter().filter(|position| position.cursor.position > found.offset) {
-        let group = session.catalog.group(position.key.group).ok_or(Error::Storage(StorageError::Conflict))?;
-        match finish_in(&group, found, session.now()) {
+        let group = groups.get(&position.key.group).ok_or(Error::Storage(StorageError::Conflict))?;
+        match finish_in(group, found, now) {
             Ok(update) => range_updates.extend(update),
             Err(too_late) => return Ok(Err(too_late)),
         }

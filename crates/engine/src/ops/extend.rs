@@ -3,7 +3,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use freshq_protocol::Time;
 use uuid::Uuid;
 
-use super::leases::{catch_up_on, updates_under};
+use super::leases::all_under;
 use crate::commit::Outcome;
 use crate::error::Result;
 use crate::model::{Commit, CursorKey, Hold, IdMap, IdSet, Lease};
@@ -18,11 +18,10 @@ struct Deadline {
 /// Returns the new deadline of each partition that is still held under the lease. One that is later already stays.
 pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, seconds: u32) -> Result<Vec<Time>> {
     let wanted_until = session.now().plus(seconds.into());
-    let was_known_whole = is_known_whole(session, lease);
-    let mut commit = updates_under(session, tenant, lease);
-    if commit.rows() == 0 || session.context.resources.has_peers.load(Relaxed) || !was_known_whole {
-        catch_up_on(session, lease).await?;
-        commit = updates_under(session, tenant, lease);
+    let mut commit = all_under(session, tenant, lease).await?;
+    if commit.rows() == 0 || session.context.resources.has_peers.load(Relaxed) {
+        session.sync().await?;
+        commit = all_under(session, tenant, lease).await?;
     }
     let mut retries = Retries::default();
     // Acks keep changing what the lease holds, so a round in which all applies might never come.
@@ -44,19 +43,13 @@ pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, second
             return Ok(extended.into_values().collect());
         }
         retries.next().await?;
-        commit = updates_under(session, tenant, lease);
+        commit = all_under(session, tenant, lease).await?;
         commit.cursor_updates.retain(|update| !extended.contains_key(&update.key));
         commit.range_updates.retain(|update| {
             let is_extended = update.transitions.iter().all(|transition| transition.from.until >= wanted_until);
             !(is_extended && extended.contains_key(&update.key.cursor))
         });
     }
-}
-
-/// A group that is still being read may know only a part of a lease.
-fn is_known_whole(session: &Session, lease: Lease) -> bool {
-    let Some(first) = session.catalog.group(lease.group) else { return false };
-    session.catalog.lease_sharers(&first).iter().all(|group| group.is_scanned())
 }
 
 /// Returns a deadline for each cursor update, and then one for each range update.

@@ -1,34 +1,38 @@
 //! Finds the cursors and ranges that are held under a lease. They may be on several queues, and another broker may have given it.
 
+use std::sync::Arc;
+
 use freshq_protocol::Time;
 use uuid::Uuid;
 
 use crate::error::Result;
-use crate::group::GroupState;
+use crate::group::{Group, GroupState};
 use crate::model::{Commit, Condition, CursorKey, CursorUpdate, Lease, LeaseId, Progress, RangeUpdate, Transition};
 use crate::session::Session;
 
-/// Returns once this broker knows all that was held under the lease at the call.
-pub(super) async fn catch_up_on(session: &Session, lease: Lease) -> Result<()> {
-    session.sync().await?;
-    match session.catalog.group(lease.group) {
-        Some(group) => session.scanned(&session.catalog.lease_sharers(&group)).await,
-        None => Ok(()),
-    }
+/// For each cursor and range that is held under the lease, an update that changes nothing and applies only while the
+/// lease lives. It lacks what other brokers have done since the last look at the journal.
+pub(super) async fn all_under(session: &Session, tenant: Uuid, lease: Lease) -> Result<Commit> {
+    let groups = session.scanned_groups(|| groups_under(session, tenant, lease)).await?;
+    Ok(updates_under(&groups, lease.id, session.now()))
 }
 
-/// For each cursor and range that is held under the lease, an update that changes nothing and applies only while the
-/// lease lives.
-pub(super) fn updates_under(session: &Session, tenant: Uuid, lease: Lease) -> Commit {
+/// The same without waiting. A group that is still being read may know only a part of a lease.
+pub(super) fn known_under(session: &Session, tenant: Uuid, lease: Lease) -> Commit {
+    updates_under(&groups_under(session, tenant, lease), lease.id, session.now())
+}
+
+fn groups_under(session: &Session, tenant: Uuid, lease: Lease) -> Vec<Arc<Group>> {
+    let first = session.catalog.group(lease.group).filter(|group| group.queue().tenant == tenant);
+    first.map_or_else(Vec::new, |first| session.catalog.lease_sharers(&first))
+}
+
+fn updates_under(groups: &[Arc<Group>], lease: LeaseId, now: Time) -> Commit {
     let mut commit = Commit::default();
-    let Some(first) = session.catalog.group(lease.group).filter(|group| group.queue().tenant == tenant) else {
-        return commit;
-    };
-    let now = session.now();
-    for group in session.catalog.lease_sharers(&first) {
+    for group in groups {
         group.read(|state| {
-            commit.cursor_updates.extend(cursors_under(state, lease.id, now));
-            add_ranges_under(state, lease.id, now, &mut commit.range_updates);
+            commit.cursor_updates.extend(cursors_under(state, lease, now));
+            add_ranges_under(state, lease, now, &mut commit.range_updates);
         });
     }
     commit

@@ -113,7 +113,7 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
             if were_scanned && !groups.iter().any(|group| group.is_closed()) {
                 return Ok(None);
             }
-            Box::pin(session.scanned(&groups)).await?;
+            Box::pin(session.wait_for_scans(&groups)).await?;
             continue;
         }
 

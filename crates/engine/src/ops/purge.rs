@@ -42,10 +42,8 @@ pub(crate) async fn purge(session: &Session, tenant: Uuid, name: &str) -> Result
     delete_messages(session, &queue, began_at).await?;
     session.follower.publish().await?;
 
-    let groups = session.catalog.groups_of(queue.id);
-    session.scanned(&groups).await?;
-    for group in &groups {
-        finish_returned(session, group, began_at).await?;
+    for group in session.scanned_groups(|| session.catalog.groups_of(queue.id)).await? {
+        finish_returned(session, &group, began_at).await?;
     }
     Ok(Purged { messages, timers })
 }

@@ -75,7 +75,7 @@ impl<'a> Subscriber<'a> {
         for queue in queues {
             groups.push(self.group_on(session, queue).await?);
         }
-        timeout(WAIT_FOR_NEW_BACKLOGS, session.scanned(&groups)).await.unwrap_or(Ok(()))?;
+        timeout(WAIT_FOR_NEW_BACKLOGS, session.wait_for_scans(&groups)).await.unwrap_or(Ok(()))?;
         sort_by_priority(&mut groups, |group| group.queue().options.priority);
         Ok(groups)
     }
@@ -110,7 +110,7 @@ impl<'a> Subscriber<'a> {
             subscribe_groups(session, &unsubscribed, self.group, self.subscription).await?;
             let new_groups: Vec<_> =
                 unsubscribed.iter().filter_map(|id| subscribed_group(session, *id, self.group)).collect();
-            timeout(WAIT_FOR_NEW_BACKLOGS, session.scanned(&new_groups)).await.unwrap_or(Ok(()))?;
+            timeout(WAIT_FOR_NEW_BACKLOGS, session.wait_for_scans(&new_groups)).await.unwrap_or(Ok(()))?;
         }
         Ok(queues.iter().filter_map(|queue| subscribed_group(session, queue.id, self.group)).collect())
     }

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::ack::{Ack, AckSet, Acked, Change, Decision, Refusal, Sender, copy_dead_letters, decide, gather};
 use super::drafts::{Committed, WholeDraft};
-use super::leases::{catch_up_on, updates_under};
+use super::leases::{all_under, known_under};
 use super::timers::{Delayed, DelayedDraft, Pushed};
 use crate::append::{Duplicates, Message, Part, sort_by_partition};
 use crate::error::{Error, Result};
@@ -157,17 +157,17 @@ impl Attempt<'_> {
         changes: impl Iterator<Item = &Change>,
         guards: &mut Commit,
     ) -> Result<Option<Lease>> {
-        let held_under = |lease| updates_under(self.session, self.transaction.tenant, lease);
+        let tenant = self.transaction.tenant;
         let mut guarded: IdSet<_> = changes.map(|change| change.lease).collect();
         for &lease in self.transaction.required_leases {
             if !guarded.insert(lease.id) {
                 continue;
             }
-            let mut held = held_under(lease);
+            let mut held = known_under(self.session, tenant, lease);
             if held.rows() == 0 {
                 // This also brings the later leases, unless the backlog of their group is still being read.
-                catch_up_on(self.session, lease).await?;
-                held = held_under(lease);
+                self.session.sync().await?;
+                held = all_under(self.session, tenant, lease).await?;
             }
             if held.rows() == 0 {
                 return Ok(Some(lease));

@@ -65,7 +65,7 @@ fn retention(queue: &QueueSummary) -> String {
 }
 
 pub(super) async fn queue(call: &Call, Selection { queue: name, .. }: &Selection) -> Result<Markup> {
-    let QueueView { session, queue, summary } = queues::one(&call.services, call.tenant(), name).await?;
+    let QueueView { session, queue, summary, .. } = queues::one(&call.services, call.tenant(), name).await?;
     let standings = groups::of_queues(&call.services, &session, std::slice::from_ref(&queue)).await?;
     let options = json!(queue.settings());
     Ok(html! {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use freshq_engine::Group;
 use freshq_engine::model::{NewQueue, Queue};
+use freshq_engine::{Group, pacing_groups};
 use freshq_protocol::{MessageCounts, QueueReport, QueueSettings, QueueSummary};
 use freshq_store::{Page, PartitionListing};
 use schemars::JsonSchema;
@@ -113,7 +113,7 @@ pub(super) async fn show(call: Call) -> Result<Reply> {
     let query: PartitionPage = call.query()?;
     let page = query.page()?;
     let view = queues::one(&call.services, call.tenant(), call.param("queue")).await?;
-    let rows = partitions(&call, &view, &view.session.catalog().pacing_groups(view.queue.id), page).await?;
+    let rows = partitions(&call, &view, &pacing_groups(&view.groups), page).await?;
     let mut totals = view.summary.messages;
     // A page that has every partition is summed itself, so that its totals agree with its rows.
     if rows.len() as u64 == view.summary.partitions {
@@ -142,11 +142,10 @@ pub(super) async fn depth(call: Call) -> Result<Reply> {
     let query: PartitionPage = call.query()?;
     let page = query.page()?;
     let view = queues::one(&call.services, call.tenant(), call.param("queue")).await?;
-    let catalog = view.session.catalog();
     let group = given(&query.group);
     let groups = match group {
-        Some(name) => Vec::from_iter(catalog.group_named(view.queue.id, name)),
-        None => catalog.pacing_groups(view.queue.id),
+        Some(name) => Vec::from_iter(view.groups.iter().find(|one| &**one.name() == name).cloned()),
+        None => pacing_groups(&view.groups),
     };
     let rows = partitions(&call, &view, &groups, page).await?;
     let depth = Depth::of(&view, &groups, &rows);

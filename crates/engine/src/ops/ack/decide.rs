@@ -11,6 +11,7 @@ use super::resends::{Judged, forgive_resends};
 use super::set::{Ack, AckSet};
 use super::{ordered, unordered};
 use crate::error::Result;
+use crate::retry::Retries;
 use crate::session::Session;
 
 /// A look at the journal covers every queue, so it can be slow for reasons that have nothing to do with an ack.
@@ -72,20 +73,7 @@ async fn decide_afresh(
     acks: &[Ack<'_>],
     sets: &[&AckSet<'_>],
 ) -> Result<Vec<OfSet>> {
-    let mut located = locate(session, sender, sets).await?;
-    if located.iter().any(Located::is_unordered) {
-        // Only the journal and a group's scan can tell which ranges a lease has.
-        session.sync().await?;
-        located = locate(session, sender, sets).await?;
-        let unordered = located.iter().filter(|one| one.is_unordered());
-        session.scanned(&Vec::from_iter(unordered.filter_map(|one| one.group.clone()))).await?;
-    }
-    session.positions.refresh(located.iter().filter_map(Located::key).map(Into::into).collect()).await?;
-    // The refresh has gone to a group's successor if it was replaced meanwhile.
-    for one in &mut located {
-        one.group = one.key().and_then(|key| session.catalog.group(key.group));
-    }
-
+    let located = locate_and_read(session, sender, sets).await?;
     let mut decisions = decide_from_memory(session, sender, &located).await?;
     let mut judged = Vec::new();
     for (one, of_set) in located.iter().zip(&mut decisions) {
@@ -95,6 +83,27 @@ async fn decide_afresh(
     }
     forgive_resends(session, acks, judged).await?;
     Ok(decisions)
+}
+
+/// The groups that it gives know all that was committed on the sets' partitions before the call.
+async fn locate_and_read<'a>(session: &Session, sender: &Sender, sets: &[&'a AckSet<'a>]) -> Result<Vec<Located<'a>>> {
+    let mut retries = Retries::default();
+    loop {
+        let mut located = locate(session, sender, sets).await?;
+        if located.iter().any(Located::is_unordered) {
+            // Only the journal and a group's scan can tell which ranges a lease has.
+            session.sync().await?;
+            located = locate(session, sender, sets).await?;
+            let unordered = located.iter().filter(|one| one.is_unordered());
+            session.wait_for_scans(&Vec::from_iter(unordered.filter_map(|one| one.group.clone()))).await?;
+        }
+        session.positions.refresh(located.iter().filter_map(Located::key).map(Into::into).collect()).await?;
+        // A group that was replaced meanwhile may have missed the end of its scan, or the refresh.
+        if !located.iter().flat_map(|one| &one.group).any(|group| group.is_closed()) {
+            return Ok(located);
+        }
+        retries.next().await?;
+    }
 }
 
 async fn decide_from_memory(session: &Session, sender: &Sender, located: &[Located<'_>]) -> Result<Vec<OfSet>> {

@@ -45,9 +45,8 @@ pub(super) async fn tell(world: &World) {
 
 async fn depth(engine: &Engine, reader: Reader<'_>) -> freshq_engine::Result<u64> {
     let session = engine.synced_session().await?;
-    let group = session.catalog().find_group(TENANT, reader.queue, reader.group).expect("a broker knows no such group");
-    session.scanned(std::slice::from_ref(&group)).await?;
-    Ok(group.depth())
+    let look_up = || Vec::from_iter(session.catalog().find_group(TENANT, reader.queue, reader.group));
+    Ok(session.scanned_groups(look_up).await?.first().expect("a broker knows no such group").depth())
 }
 
 /// Returns when no dead letter is left, and no more can come.

@@ -73,7 +73,9 @@ async fn the_command_line_sets_a_timer_and_moves_a_delayed_push() {
     assert_eq!((&message["transactionId"], &message["data"]), (&json!("pushed"), &json!(2)));
 
     assert!(refused(&mut set("far", "0s", "{")).contains("not JSON"));
-    assert!(refused(&mut set("far", "91d", "3")).contains("90 days"));
+    let too_far = refused(&mut set("far", "91d", "3"));
+    assert!(too_far.contains("--delay") && too_far.contains("90 days"), "{too_far}");
+    assert!(refused(&mut set("", "1s", "3")).contains("<KEY>"));
     assert_eq!(pending(&broker).await, json!(["far"]));
 }
 

@@ -16,8 +16,8 @@ const LARGE_WEIGHT: usize = 2 << 20;
 pub(crate) struct Committer {
     /// Pushes, and the claims and acks of ordered queues, whose parts apply each by itself.
     plain: Batcher<Writer>,
-    /// The claims and acks of unordered queues. Pushes without a key take turns on one partition, so these would
-    /// lengthen every turn if they shared its statement.
+    /// Claims and acks that touch an unordered queue. Pushes without a key all go to one partition, which takes one
+    /// statement at a time, so whatever else such a statement carried would slow them down.
     ranges: Batcher<Writer>,
     /// Transactions, dead letters and replays. They share a statement too, and go apart if that fails.
     whole: Batcher<Writer>,

@@ -20,7 +20,7 @@ use crate::model::Subscription;
 use crate::retry::GIVE_UP_AFTER;
 use crate::session::Session;
 
-/// An empty reply rests on a look at the journal that is no older than this.
+/// When a pop first finds nothing, it reads the journal unless the last look at that is younger than this.
 const EMPTY_IS_TRUE_FOR: Duration = Duration::from_millis(100);
 /// A lock is usually another broker's slow commit, and an empty reply would say that the queue is drained. So a pop
 /// that has met one tries again for this long past its deadline.
@@ -100,7 +100,7 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
                 session.sync().await?;
                 continue;
             }
-            // The look at the journal that is recent enough may have ended only just now.
+            // The journal may have been read only after `reserve` had looked, so it looks once more.
             if is_last_look {
                 continue;
             }

@@ -479,3 +479,22 @@ async fn seeks_of_one_partition_hide_no_lease_on_another() {
         _ = join_all([seek(), seek()]) => unreachable!("the seeks never end"),
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn acks_that_are_nearly_ready_share_one_statement() {
+    let (_storage, broker) = start().await;
+    broker.push(4, 1).await;
+    let delivery = broker.pop("g", 4, LEASED).await.unwrap();
+
+    let ack_after_yields = async |(yields, run): (usize, &Run)| {
+        for _ in 0..yields {
+            tokio::task::yield_now().await;
+        }
+        let ack = completion(&delivery, run, run.messages().next().unwrap().frame.transaction_id);
+        broker.engine.ack(TENANT, &[ack]).await.unwrap();
+    };
+    let started = Instant::now();
+    join_all(delivery.runs.iter().enumerate().map(ack_after_yields)).await;
+    assert_eq!(delivery.runs.len(), 4);
+    assert_eq!(started.elapsed(), ROUND_TRIP, "in simulated time");
+}

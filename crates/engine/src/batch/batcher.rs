@@ -12,6 +12,10 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::StorageError;
 
+/// How often a sender yields before a statement of urgent jobs. Found on two cores, where fewer gained less and more
+/// gained nothing.
+const YIELDS_TO_GATHER: usize = 8;
+
 /// One kind of statement that jobs can share.
 pub(crate) trait Work: Send + Sync + 'static {
     type Job: Job;
@@ -97,8 +101,21 @@ impl<W: Work> Drop for AwaitedReply<W> {
 impl<W: Work> Inner<W> {
     async fn send_batches(self: Arc<Self>) {
         loop {
+            self.gather().await;
             let Some(batch) = self.queue.lock().next_batch() else { return };
             self.send(batch).await;
+        }
+    }
+
+    /// Lets the requests that are ready to run add their jobs first, since a statement of a few claims and acks costs
+    /// the storage nearly as much as one of many. A yield lasts as long as the work of other tasks, so unlike a timer
+    /// it delays nothing in an idle broker. Pushes lost more by waiting than they gained.
+    async fn gather(&self) {
+        for _ in 0..YIELDS_TO_GATHER {
+            if !self.queue.lock().has_only_urgent_jobs() {
+                return;
+            }
+            tokio::task::yield_now().await;
         }
     }
 

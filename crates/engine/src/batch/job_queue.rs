@@ -161,6 +161,10 @@ impl<J: Job, R> JobQueue<J, R> {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
     }
 
+    pub(super) fn has_only_urgent_jobs(&self) -> bool {
+        !self.urgent.is_empty() && self.ordinary.is_empty()
+    }
+
     fn may_send_beside(&self, others: usize) -> bool {
         others == 0 || (others < self.statement_limit() && self.waiting_weight >= WORTH_A_STATEMENT)
     }

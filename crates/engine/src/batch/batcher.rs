@@ -12,8 +12,8 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::StorageError;
 
-/// How often a sender yields before a statement of urgent jobs. Found on two cores, where fewer gained less and more
-/// gained nothing.
+/// The most times that a sender yields before one statement. Found on two cores, where fewer cost throughput and more
+/// added none.
 const YIELDS_TO_GATHER: usize = 8;
 
 /// One kind of statement that jobs can share.
@@ -107,12 +107,11 @@ impl<W: Work> Inner<W> {
         }
     }
 
-    /// Lets the requests that are ready to run add their jobs first, since a statement of a few claims and acks costs
-    /// the storage nearly as much as one of many. A yield lasts as long as the work of other tasks, so unlike a timer
-    /// it delays nothing in an idle broker. Pushes lost more by waiting than they gained.
+    /// Gives other requests the time to add their jobs. Each yield reads the sockets and runs the tasks that are ready,
+    /// so unlike a timer it takes next to no time in an idle broker, and longer the more there is to gather.
     async fn gather(&self) {
         for _ in 0..YIELDS_TO_GATHER {
-            if !self.queue.lock().has_only_urgent_jobs() {
+            if !self.queue.lock().is_worth_gathering(Instant::now()) {
                 return;
             }
             tokio::task::yield_now().await;

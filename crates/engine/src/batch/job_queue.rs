@@ -15,6 +15,8 @@ const STATEMENT_WEIGHT: usize = 100 * ROW_WEIGHT;
 /// A statement starts beside another only if this much waits. Found on two cores, where both less and more cost
 /// throughput.
 const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
+/// A job that has waited this long waits for no more company, so that a busy broker does not use up short leases.
+const GATHER_WITHIN: Duration = Duration::from_millis(10);
 
 /// A row that many jobs need, and that a statement keeps locked until it has committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +40,7 @@ pub(crate) trait Job: Send + Sync + 'static {
         std::iter::empty()
     }
 
-    /// An urgent job goes before the others.
+    /// An urgent job goes before the others. If there are none, it may [wait](JobQueue::is_worth_gathering) for company.
     fn is_urgent(&self) -> bool {
         false
     }
@@ -62,6 +64,11 @@ impl Limits {
     /// For jobs so large that they would hold up any that shared their statement.
     pub(crate) const EACH_ALONE: Self = Self { weight: 1, statements: 2 };
     pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1 };
+
+    /// Urgent jobs stop at half of a statement, so that the others are not starved.
+    fn urgent_weight(self) -> usize {
+        self.weight.div_ceil(2)
+    }
 }
 
 /// A job and its reply channel.
@@ -130,8 +137,7 @@ impl<J: Job, R> JobQueue<J, R> {
     pub(super) fn next_batch(&mut self) -> Option<Batch<J, R>> {
         let mut batch = Batch { jobs: Vec::new(), reply_to: Vec::new(), weight: 0 };
         if self.may_send_beside(self.senders - 1) {
-            // Urgent jobs stop at half of a statement, so that the others are not starved.
-            batch.fill_from(&mut self.urgent, self.limits.weight.div_ceil(2), &self.locks_in_flight);
+            batch.fill_from(&mut self.urgent, self.limits.urgent_weight(), &self.locks_in_flight);
             batch.fill_from(&mut self.ordinary, self.limits.weight, &self.locks_in_flight);
         }
         if batch.jobs.is_empty() {
@@ -161,8 +167,12 @@ impl<J: Job, R> JobQueue<J, R> {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
     }
 
-    pub(super) fn has_only_urgent_jobs(&self) -> bool {
-        !self.urgent.is_empty() && self.ordinary.is_empty()
+    /// Whether the next statement should wait for more jobs. A few urgent jobs cost the storage nearly as much as many.
+    /// An ordinary job, such as a push, loses more by waiting than it gains.
+    pub(super) fn is_worth_gathering(&self, now: Instant) -> bool {
+        let has_time = self.urgent.front().is_some_and(|first| now - first.since < GATHER_WITHIN);
+        let has_room = self.waiting_weight < self.limits.urgent_weight();
+        self.ordinary.is_empty() && has_time && has_room
     }
 
     fn may_send_beside(&self, others: usize) -> bool {
@@ -281,6 +291,23 @@ mod tests {
         queue.remove_abandoned(|name| name.starts_with("abandoned"));
         assert_eq!(queue.next_batch().unwrap().reply_to, ["abandoned ack", "push"]);
         assert_eq!(queue.waiting_weight, 0);
+    }
+
+    #[test]
+    fn urgent_jobs_gather_until_they_are_old_or_fill_a_statement_or_a_push_comes() {
+        let now = Instant::now();
+        let with_an_ack = |limits| {
+            let mut queue = JobQueue::new(limits);
+            queue.add(ack(), (), now);
+            queue
+        };
+        assert!(!with_an_ack(Limits::EACH_ALONE).is_worth_gathering(now));
+
+        let mut queue = with_an_ack(Limits::SHARED);
+        assert!(queue.is_worth_gathering(now));
+        assert!(!queue.is_worth_gathering(now + GATHER_WITHIN));
+        queue.add(push(&[1]), (), now);
+        assert!(!queue.is_worth_gathering(now));
     }
 
     #[test]

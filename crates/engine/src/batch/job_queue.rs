@@ -15,7 +15,7 @@ const STATEMENT_WEIGHT: usize = 100 * ROW_WEIGHT;
 /// A statement starts beside another only if this much waits. Found on two cores, where both less and more cost
 /// throughput.
 const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
-/// A job that has waited this long waits for no more company, so that a busy broker does not use up short leases.
+/// A job that has waited this long waits for no others, so that a busy broker does not use up short leases.
 const GATHER_WITHIN: Duration = Duration::from_millis(10);
 
 /// A row that many jobs need, and that a statement keeps locked until it has committed.
@@ -40,7 +40,8 @@ pub(crate) trait Job: Send + Sync + 'static {
         std::iter::empty()
     }
 
-    /// An urgent job goes before the others. If there are none, it may [wait](JobQueue::is_worth_gathering) for company.
+    /// An urgent job goes before ordinary ones. If there are none, it may [wait](JobQueue::is_worth_gathering) for
+    /// other urgent jobs.
     fn is_urgent(&self) -> bool {
         false
     }

@@ -481,8 +481,9 @@ async fn seeks_of_one_partition_hide_no_lease_on_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn acks_that_are_nearly_ready_share_one_statement() {
+async fn acks_of_an_unordered_queue_that_are_nearly_ready_share_one_statement() {
     let (_storage, broker) = start().await;
+    broker.engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(TENANT, "q") }).await.unwrap();
     broker.push(4, 1).await;
     let delivery = broker.pop("g", 4, LEASED).await.unwrap();
 

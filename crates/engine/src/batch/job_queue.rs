@@ -40,8 +40,7 @@ pub(crate) trait Job: Send + Sync + 'static {
         std::iter::empty()
     }
 
-    /// An urgent job goes before ordinary ones. If there are none, it may [wait](JobQueue::is_worth_gathering) for
-    /// other urgent jobs.
+    /// An urgent job goes before the others.
     fn is_urgent(&self) -> bool {
         false
     }
@@ -58,13 +57,16 @@ pub(crate) struct Limits {
     /// A statement takes no more jobs once it weighs this much.
     pub(crate) weight: usize,
     pub(crate) statements: usize,
+    /// Whether urgent jobs wait a moment for others. That saves the storage statements, and costs the jobs time.
+    pub(crate) gathers: bool,
 }
 
 impl Limits {
-    pub(crate) const SHARED: Self = Self { weight: 4 << 20, statements: 4 };
+    pub(crate) const SHARED: Self = Self { weight: 4 << 20, statements: 4, gathers: false };
+    pub(crate) const GATHERING: Self = Self { gathers: true, ..Self::SHARED };
     /// For jobs so large that they would hold up any that shared their statement.
-    pub(crate) const EACH_ALONE: Self = Self { weight: 1, statements: 2 };
-    pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1 };
+    pub(crate) const EACH_ALONE: Self = Self { weight: 1, statements: 2, gathers: false };
+    pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1, gathers: false };
 
     /// Urgent jobs stop at half of a statement, so that the others are not starved.
     fn urgent_weight(self) -> usize {
@@ -168,12 +170,11 @@ impl<J: Job, R> JobQueue<J, R> {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
     }
 
-    /// Whether the next statement should wait for more jobs. A few urgent jobs cost the storage nearly as much as many.
-    /// An ordinary job, such as a push, loses more by waiting than it gains.
+    /// Whether the next statement should wait for more jobs.
     pub(super) fn is_worth_gathering(&self, now: Instant) -> bool {
         let has_time = self.urgent.front().is_some_and(|first| now - first.since < GATHER_WITHIN);
         let has_room = self.waiting_weight < self.limits.urgent_weight();
-        self.ordinary.is_empty() && has_time && has_room
+        self.limits.gathers && has_time && has_room
     }
 
     fn may_send_beside(&self, others: usize) -> bool {
@@ -295,20 +296,20 @@ mod tests {
     }
 
     #[test]
-    fn urgent_jobs_gather_until_they_are_old_or_fill_a_statement_or_a_push_comes() {
+    fn jobs_gather_only_where_asked_and_until_they_are_old_or_fill_a_statement() {
         let now = Instant::now();
-        let with_an_ack = |limits| {
+        let with_acks = |limits, count| {
             let mut queue = JobQueue::new(limits);
-            queue.add(ack(), (), now);
+            for _ in 0..count {
+                queue.add(ack(), (), now);
+            }
             queue
         };
-        assert!(!with_an_ack(Limits::EACH_ALONE).is_worth_gathering(now));
-
-        let mut queue = with_an_ack(Limits::SHARED);
-        assert!(queue.is_worth_gathering(now));
-        assert!(!queue.is_worth_gathering(now + GATHER_WITHIN));
-        queue.add(push(&[1]), (), now);
-        assert!(!queue.is_worth_gathering(now));
+        assert!(with_acks(Limits::GATHERING, 1).is_worth_gathering(now));
+        assert!(!with_acks(Limits::GATHERING, 1).is_worth_gathering(now + GATHER_WITHIN));
+        assert!(!with_acks(Limits::GATHERING, 100).is_worth_gathering(now));
+        assert!(!with_acks(Limits::GATHERING, 0).is_worth_gathering(now));
+        assert!(!with_acks(Limits::SHARED, 1).is_worth_gathering(now));
     }
 
     #[test]

@@ -18,6 +18,9 @@ pub(crate) struct Committer {
     plain: Batcher<Writer>,
     /// Claims and acks that touch an unordered queue. Pushes without a key all go to one partition, which takes one
     /// statement at a time, so whatever else such a statement carried would slow them down.
+    ///
+    /// They gather, since a few cost the storage nearly as much as many. Those of ordered queues do not, since there
+    /// it saves little and lets producers outrun consumers.
     ranges: Batcher<Writer>,
     /// Transactions, dead letters and replays. They share a statement too, and go apart if that fails.
     whole: Batcher<Writer>,
@@ -30,7 +33,7 @@ impl Committer {
         let batcher = |limits| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower));
         Self {
             plain: batcher(Limits::SHARED),
-            ranges: batcher(Limits::SHARED),
+            ranges: batcher(Limits::GATHERING),
             whole: batcher(Limits::SHARED),
             large: batcher(Limits::EACH_ALONE),
         }

@@ -1,6 +1,8 @@
 //! Unordered queues.
 
+use std::collections::HashSet;
 use std::future::pending;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use freshq_client::{Client, Message, Outcome, Outgoing, Settings};
@@ -65,11 +67,13 @@ pub(crate) async fn mixed() {
 async fn short_waits(client: &Client, queue: &str, processes: u32) -> Vec<Duration> {
     let began = Instant::now();
     let (waited, mut waits) = unbounded_channel();
+    // A message's attempt does not say whether it has started, since handing it back raises that too.
+    let started = Arc::new(Mutex::new(HashSet::new()));
     let handler = move |message: Message| {
         let job: Job = message.json().unwrap();
-        let is_retry = message.attempt > 1 && job.fails_first;
+        let is_retry = !started.lock().unwrap().insert(message.transaction_id);
         if job.takes == SHORT && !is_retry {
-            waited.send((message.transaction_id, began.elapsed() - job.sent_at)).unwrap();
+            waited.send(began.elapsed() - job.sent_at).unwrap();
         }
         async move {
             sleep(job.takes).await;
@@ -95,12 +99,11 @@ async fn short_waits(client: &Client, queue: &str, processes: u32) -> Vec<Durati
         drop(producer.enqueue(Outgoing::json(&job).unwrap()).await);
         next += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / rate);
     }
-    let mut by_id = std::collections::HashMap::new();
-    while by_id.len() < short_jobs {
-        let (id, wait) = waits.recv().await.unwrap();
-        by_id.entry(id).or_insert(wait);
+    let mut all_waits = Vec::new();
+    while all_waits.len() < short_jobs {
+        all_waits.push(waits.recv().await.unwrap());
     }
-    by_id.into_values().collect()
+    all_waits
 }
 
 const TURN_MESSAGES: usize = 250_000;

@@ -124,7 +124,10 @@ fn completion(delivery: &Delivery, run: &Run, transaction_id: &[u8]) -> Ack<'sta
 }
 
 fn first_completion(delivery: &Delivery) -> Ack<'static> {
-    let run = &delivery.runs[0];
+    first_completion_in(delivery, &delivery.runs[0])
+}
+
+fn first_completion_in(delivery: &Delivery, run: &Run) -> Ack<'static> {
     completion(delivery, run, run.messages().next().unwrap().frame.transaction_id)
 }
 
@@ -487,15 +490,14 @@ async fn acks_of_an_unordered_queue_that_are_nearly_ready_share_one_statement() 
     broker.push(4, 1).await;
     let delivery = broker.pop("g", 4, LEASED).await.unwrap();
 
-    let ack_after_yields = async |(yields, run): (usize, &Run)| {
+    let ack_after_yields = async |yields: usize, run: &Run| {
         for _ in 0..yields {
             tokio::task::yield_now().await;
         }
-        let ack = completion(&delivery, run, run.messages().next().unwrap().frame.transaction_id);
-        broker.engine.ack(TENANT, &[ack]).await.unwrap();
+        broker.engine.ack(TENANT, &[first_completion_in(&delivery, run)]).await.unwrap();
     };
     let started = Instant::now();
-    join_all(delivery.runs.iter().enumerate().map(ack_after_yields)).await;
+    join_all(delivery.runs.iter().enumerate().map(|(index, run)| ack_after_yields(index, run))).await;
     assert_eq!(delivery.runs.len(), 4);
     assert_eq!(started.elapsed(), ROUND_TRIP, "in simulated time");
 }

@@ -36,12 +36,14 @@ pub(crate) struct WeakBatcher<W: Work>(Weak<Inner<W>>);
 struct Inner<W: Work> {
     context: Arc<Context>,
     work: W,
+    gathers: bool,
     queue: Mutex<JobQueue<W::Job, ReplyTo<W>>>,
 }
 
 impl<W: Work> Batcher<W> {
     pub(crate) fn new(context: &Arc<Context>, limits: Limits, work: W) -> Self {
-        Self(Arc::new(Inner { context: context.clone(), work, queue: Mutex::new(JobQueue::new(limits)) }))
+        let queue = Mutex::new(JobQueue::new(limits));
+        Self(Arc::new(Inner { context: context.clone(), work, gathers: limits.gathers, queue }))
     }
 
     /// The job is queued when this returns. It runs whether or not anyone waits for the reply, unless it
@@ -101,7 +103,9 @@ impl<W: Work> Drop for AwaitedReply<W> {
 impl<W: Work> Inner<W> {
     async fn send_batches(self: Arc<Self>) {
         loop {
-            self.gather().await;
+            if self.gathers {
+                self.gather().await;
+            }
             let Some(batch) = self.queue.lock().next_batch() else { return };
             self.send(batch).await;
         }

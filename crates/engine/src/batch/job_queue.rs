@@ -174,7 +174,7 @@ impl<J: Job, R> JobQueue<J, R> {
     pub(super) fn is_worth_gathering(&self, now: Instant) -> bool {
         let has_time = self.urgent.front().is_some_and(|first| now - first.since < GATHER_WITHIN);
         let has_room = self.waiting_weight < self.limits.urgent_weight();
-        self.limits.gathers && has_time && has_room
+        has_time && has_room
     }
 
     fn may_send_beside(&self, others: usize) -> bool {
@@ -296,20 +296,19 @@ mod tests {
     }
 
     #[test]
-    fn jobs_gather_only_where_asked_and_until_they_are_old_or_fill_a_statement() {
+    fn jobs_gather_until_they_are_old_or_fill_a_statement() {
         let now = Instant::now();
-        let with_acks = |limits, count| {
-            let mut queue = JobQueue::new(limits);
+        let with_acks = |count| {
+            let mut queue = JobQueue::new(Limits::GATHERING);
             for _ in 0..count {
                 queue.add(ack(), (), now);
             }
             queue
         };
-        assert!(with_acks(Limits::GATHERING, 1).is_worth_gathering(now));
-        assert!(!with_acks(Limits::GATHERING, 1).is_worth_gathering(now + GATHER_WITHIN));
-        assert!(!with_acks(Limits::GATHERING, 100).is_worth_gathering(now));
-        assert!(!with_acks(Limits::GATHERING, 0).is_worth_gathering(now));
-        assert!(!with_acks(Limits::SHARED, 1).is_worth_gathering(now));
+        assert!(with_acks(1).is_worth_gathering(now));
+        assert!(!with_acks(1).is_worth_gathering(now + GATHER_WITHIN));
+        assert!(!with_acks(100).is_worth_gathering(now));
+        assert!(!with_acks(0).is_worth_gathering(now));
     }
 
     #[test]

@@ -71,14 +71,16 @@ impl Gatekeeper {
     }
 
     /// Runs `store` if the messages are let in, and tells the breaker how it went. `room` is the request's memory.
-    pub(crate) async fn admit<T>(
+    ///
+    /// `store` is a function, since a future would be kept in every future that passes it on, and it is large.
+    pub(crate) async fn admit<T, F: Future<Output = freshq_engine::Result<T>>>(
         &self,
         offer: Offer<'_>,
         room: &mut Option<Room>,
-        store: impl Future<Output = freshq_engine::Result<T>>,
+        store: impl FnOnce() -> F,
     ) -> Result<T> {
         if offer.count() == 0 {
-            return Ok(store.await?);
+            return Ok(store().await?);
         }
         if !self.engine.is_connected() {
             return Err(freshq_engine::Error::Unavailable.into());
@@ -87,7 +89,7 @@ impl Gatekeeper {
 
         let refused = |refusal: Refusal| Error::Unavailable(format!("the database has been failing, so {refusal}"));
         let permit = self.database.admit(offer.count()).await.map_err(refused)?;
-        let outcome = store.await;
+        let outcome = store().await;
         match &outcome {
             Ok(_) => permit.success(self.database.now()),
             Err(error) if error.is_outage() => permit.failure(self.database.now()),

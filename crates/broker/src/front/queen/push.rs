@@ -45,7 +45,7 @@ pub(super) async fn push(mut call: Call) -> Result<Reply> {
     let PushRequest { mut items } = call.json()?;
     let pushes = Pushes::of(&mut items, &call)?;
     let offer = Offer { tenant: call.tenant(), messages: &pushes.messages, delayed_to: &pushes.delayed_to() };
-    let store = services.engine.push_with_delays(&pushes.messages, &pushes.delayed);
+    let store = || services.engine.push_with_delays(&pushes.messages, &pushes.delayed);
     let pushed = services.gatekeeper.admit(offer, &mut room, store).await?;
     let reply = render(&pushes, &pushed);
     services.telemetry.push_seconds.observe(started.elapsed().as_secs_f64());

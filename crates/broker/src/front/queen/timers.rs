@@ -57,8 +57,8 @@ async fn apply(call: &Call, room: &mut Option<Room>) -> Result<Reply> {
     })?;
     let timers = TimerOperations::read(call, "operations", &sent.0).await?;
     let offer = Offer { tenant: call.tenant(), messages: &[], delayed_to: &timers.delayed_to() };
-    let earlier =
-        call.services.gatekeeper.admit(offer, room, call.services.engine.change_timers(&timers.changes)).await?;
+    let store = || call.services.engine.change_timers(&timers.changes);
+    let earlier = call.services.gatekeeper.admit(offer, room, store).await?;
     ok(json!({"results": timers.results(&earlier)}))
 }
 

@@ -137,7 +137,7 @@ async fn run(call: &Call, room: &mut Option<Room>) -> Result<Reply> {
     let offer = Offer { tenant: call.tenant(), messages: &pushes.messages, delayed_to: &delayed_to };
     let rejected = |reason, error| failed(StatusCode::OK, reason, error);
     let duplicate = |id| rejected("duplicate", format!("{:?} is stored already", String::from_utf8_lossy(id)));
-    Ok(match services.gatekeeper.admit(offer, room, services.engine.transact(transaction)).await? {
+    Ok(match services.gatekeeper.admit(offer, room, || services.engine.transact(transaction)).await? {
         Transacted::Committed { pushed, acked, timers: earlier } => {
             render(&order, pushes.results(&pushed), sent_acks.iter().zip(acked), timers.results(&earlier))
         }

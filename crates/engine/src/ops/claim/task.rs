@@ -31,21 +31,21 @@ pub(in crate::ops) enum Claimed {
 /// took. The claim's token is cancelled when nobody waits for it any more.
 pub(in crate::ops) async fn run_to_its_end<F>(
     session: &Arc<Session>,
-    claim: impl FnOnce(Arc<Session>, CancellationToken) -> F,
+    claim: impl FnOnce(Arc<Session>, CancellationToken) -> F + Send + 'static,
 ) -> Result<Claimed>
 where
     F: Future<Output = Result<Claimed>> + Send + 'static,
 {
     let (reply_to, reply) = oneshot::channel();
     let abandoned = CancellationToken::new();
-    let claim = claim(session.clone(), abandoned.clone());
+    let _waiting = abandoned.clone().drop_guard();
     let task_session = session.clone();
     session.context.spawn(async move {
-        if let Err(Ok(Claimed::Delivery(unwanted))) = reply_to.send(claim.await) {
+        let claimed = claim(task_session.clone(), abandoned).await;
+        if let Err(Ok(Claimed::Delivery(unwanted))) = reply_to.send(claimed) {
             Box::pin(hand_back(&task_session, unwanted)).await;
         }
     });
-    let _waiting = abandoned.drop_guard();
     reply.await.unwrap_or(Err(Error::Unavailable))
 }
 

@@ -1,5 +1,6 @@
 //! The `freshq` command. Each subcommand has a file in `commands`, or a folder if it has helpers of its own.
 
+mod allocator;
 mod commands;
 mod confirm;
 mod connection;
@@ -12,9 +13,6 @@ mod signals;
 mod units;
 
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() {

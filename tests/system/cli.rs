@@ -135,3 +135,14 @@ fn every_command_has_an_example_in_its_help() {
     }
     assert!(run(&mut freshq(&["completions", "bash"])).contains("--max-workers"));
 }
+
+/// jemalloc says nothing if it does not find them.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_allocator_takes_its_options() {
+    let output = freshq(&["--version"]).env("_RJEM_MALLOC_CONF", "confirm_conf:true").output().unwrap();
+    let report = String::from_utf8(output.stderr).unwrap();
+    for option in ["dirty_decay_ms:1000", "thp:never"] {
+        assert!(report.contains(&format!("Set conf value: {option}")), "{report}");
+    }
+}

@@ -1,5 +1,5 @@
 //! The memory allocator. A request makes many small allocations, and often another thread frees them. jemalloc was the
-//! fastest at that of those that were tried, and it gives memory back when the broker is idle.
+//! fastest of those tried, and its background threads give freed memory back while the broker is idle.
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

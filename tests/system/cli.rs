@@ -136,13 +136,13 @@ fn every_command_has_an_example_in_its_help() {
     assert!(run(&mut freshq(&["completions", "bash"])).contains("--max-workers"));
 }
 
-/// jemalloc says nothing if it does not find them.
+/// jemalloc silently uses its defaults if it does not find our options.
 #[cfg(target_os = "linux")]
 #[test]
 fn the_allocator_takes_its_options() {
     let output = freshq(&["--version"]).env("_RJEM_MALLOC_CONF", "confirm_conf:true").output().unwrap();
     let report = String::from_utf8(output.stderr).unwrap();
-    for option in ["dirty_decay_ms:1000", "thp:never"] {
+    for option in ["background_thread:true", "dirty_decay_ms:1000", "thp:never"] {
         assert!(report.contains(&format!("Set conf value: {option}")), "{report}");
     }
 }

@@ -485,8 +485,19 @@ async fn seeks_of_one_partition_hide_no_lease_on_another() {
 
 #[tokio::test(start_paused = true)]
 async fn acks_of_an_unordered_queue_that_are_nearly_ready_share_one_statement() {
+    let unordered = NewQueue { ordered: false, ..NewQueue::listed(TENANT, "q") };
+    assert_eq!(simulated_time_for_staggered_acks(unordered).await, ROUND_TRIP);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ack_of_an_ordered_queue_waits_for_no_others() {
+    assert_eq!(simulated_time_for_staggered_acks(NewQueue::listed(TENANT, "q")).await, 2 * ROUND_TRIP);
+}
+
+/// Each of four acks begins one yield after the last.
+async fn simulated_time_for_staggered_acks(queue: NewQueue<'_>) -> Duration {
     let (_storage, broker) = start().await;
-    broker.engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(TENANT, "q") }).await.unwrap();
+    broker.engine.configure(&queue).await.unwrap();
     broker.push(4, 1).await;
     let delivery = broker.pop("g", 4, LEASED).await.unwrap();
 
@@ -499,5 +510,5 @@ async fn acks_of_an_unordered_queue_that_are_nearly_ready_share_one_statement() 
     let started = Instant::now();
     join_all(delivery.runs.iter().enumerate().map(|(index, run)| ack_after_yields(index, run))).await;
     assert_eq!(delivery.runs.len(), 4);
-    assert_eq!(started.elapsed(), ROUND_TRIP, "in simulated time");
+    started.elapsed()
 }

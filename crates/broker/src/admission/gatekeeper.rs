@@ -72,7 +72,7 @@ impl Gatekeeper {
 
     /// Runs `store` if the messages are let in, and tells the breaker how it went. `room` is the request's memory.
     ///
-    /// `store` is a function, since a future would be kept in every future that passes it on, and it is large.
+    /// `store` is a function because its future is large, and every future that passed it on would hold a copy.
     pub(crate) async fn admit<T, F: Future<Output = freshq_engine::Result<T>>>(
         &self,
         offer: Offer<'_>,

@@ -36,6 +36,7 @@ pub(crate) struct WeakBatcher<W: Work>(Weak<Inner<W>>);
 struct Inner<W: Work> {
     context: Arc<Context>,
     work: W,
+    /// From its limits, and kept here so that asking takes no lock.
     gathers: bool,
     queue: Mutex<JobQueue<W::Job, ReplyTo<W>>>,
 }

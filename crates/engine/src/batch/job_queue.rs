@@ -170,7 +170,7 @@ impl<J: Job, R> JobQueue<J, R> {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
     }
 
-    /// Whether the next statement should wait for more jobs.
+    /// For a batcher that gathers: whether its next statement should wait for more jobs.
     pub(super) fn is_worth_gathering(&self, now: Instant) -> bool {
         let has_time = self.urgent.front().is_some_and(|first| now - first.since < GATHER_WITHIN);
         let has_room = self.waiting_weight < self.limits.urgent_weight();

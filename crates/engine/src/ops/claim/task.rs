@@ -41,6 +41,7 @@ where
     let _waiting = abandoned.clone().drop_guard();
     let task_session = session.clone();
     session.context.spawn(async move {
+        // The claim's future is large. If it were made outside, the task would hold it twice.
         let claimed = claim(task_session.clone(), abandoned).await;
         if let Err(Ok(Claimed::Delivery(unwanted))) = reply_to.send(claimed) {
             Box::pin(hand_back(&task_session, unwanted)).await;

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::database::{Class, Database, classify};
 
-pub(crate) const SCHEMA_VERSION: usize = 8;
+pub(crate) const SCHEMA_VERSION: usize = 9;
 
 const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0001_tables.sql"),
@@ -17,6 +17,7 @@ const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0006_unordered.sql"),
     include_str!("../migrations/0007_timers.sql"),
     include_str!("../migrations/0008_job_commits.sql"),
+    include_str!("../migrations/0009_append.sql"),
 ];
 
 /// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is

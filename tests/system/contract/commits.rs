@@ -1,37 +1,16 @@
 use freshq_engine::model::{
-    Append, Commit, Condition, Cursor, CursorUpdate, DeadLetterFilter, Epoch, Hold, LeaseId, NewDeadLetter, Offset,
+    Commit, Condition, Cursor, CursorUpdate, DeadLetterFilter, Epoch, Hold, LeaseId, NewDeadLetter, Offset,
 };
-use freshq_engine::storage::{Expiry, LockedRows, SeekTarget, StorageError, SweepPlace};
-use freshq_protocol::Time;
+use freshq_engine::storage::{Expiry, SeekTarget, StorageError, SweepPlace};
 
-use super::{Backend, Fixture, TENANT, WRITER, append, frames, on_both_storages};
+use super::{Fixture, TENANT, WRITER, append, frames, on_both_storages};
 
 on_both_storages!(
-    an_append_applies_unless_one_of_its_ids_is_in_the_unchecked_part,
     a_cursor_update_needs_its_version_and_its_condition,
     a_whole_commit_applies_whole_or_not_at_all,
     a_dead_letter_can_be_replayed_only_once,
     nothing_applies_in_another_epoch,
-    a_locked_row_fails_a_commit_and_can_be_found,
 );
-
-async fn an_append_applies_unless_one_of_its_ids_is_in_the_unchecked_part(it: &Fixture) {
-    it.push(&it.a, &["1"]).await;
-    it.push(&it.a, &["2"]).await;
-    let try_append = async |id, checked_up_to| {
-        let checked = Append { checked_up_to: Some(Offset(checked_up_to)), ..append(&it.a, &[id]) };
-        let appends = vec![checked, append(&it.b, &[id])];
-        let written = it.commit(Commit { appends, ..Commit::default() }).await.unwrap();
-        assert!(written.appends[1].is_some(), "the other append applies by itself");
-        written.appends[0].map(|head| head.end)
-    };
-    assert_eq!(try_append("2", 1).await, None);
-    assert_eq!(try_append("1", 1).await, Some(Offset(3)));
-    assert_eq!(try_append("3", 0).await, Some(Offset(4)));
-    assert_eq!(try_append("4", 9).await, None, "a check past the end is from another history");
-    assert_eq!(it.stored(&it.a).await, ["1", "2", "1", "3"]);
-    assert_eq!(it.head("a", Time::EPOCH).await.unwrap().end, Offset(4));
-}
 
 async fn a_cursor_update_needs_its_version_and_its_condition(it: &Fixture) {
     it.push(&it.a, &["1", "2"]).await;
@@ -108,22 +87,4 @@ async fn nothing_applies_in_another_epoch(it: &Fixture) {
     assert!(errors.iter().all(|error| matches!(error, Some(StorageError::Restarted))), "{errors:?}");
     assert_eq!(it.stored(&it.a).await, ["1"]);
     assert_eq!(storage.queues(None).await.unwrap()[0].groups, std::slice::from_ref(&it.group));
-}
-
-async fn a_locked_row_fails_a_commit_and_can_be_found(it: &Fixture) {
-    let _holder = match &it.backend {
-        Backend::Memory(storage) => {
-            storage.set_locked(LockedRows { heads: [it.a.id].into_iter().collect(), ..LockedRows::default() });
-            None
-        }
-        Backend::Postgres { server, .. } => {
-            Some(server.hold(&format!("select from freshq.heads where partition = {} for update", it.a.id)).await)
-        }
-    };
-    let appends = vec![append(&it.a, &["1"]), append(&it.b, &["1"])];
-    assert!(matches!(it.commit(Commit { appends, ..Commit::default() }).await, Err(StorageError::Locked)));
-    assert!(it.stored(&it.b).await.is_empty());
-    let locked = it.storage().find_locked(&[it.a.id, it.b.id], &[it.key(&it.a)]).await.unwrap();
-    assert_eq!(Vec::from_iter(locked.heads), [it.a.id]);
-    assert!(locked.cursors.is_empty());
 }

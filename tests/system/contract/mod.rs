@@ -1,6 +1,7 @@
 //! What the engine relies on in a storage. Every test runs on PostgreSQL and on the storage in memory, so that what
 //! the simulation shows is true of the real thing.
 
+mod appends;
 mod catalog;
 mod commits;
 mod journal;
@@ -30,7 +31,7 @@ const WRITER: WriterId = WriterId(1);
 macro_rules! on_both_storages {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
-            use super::super::{Backend, Fixture};
+            use crate::contract::{Backend, Fixture};
 
             #[tokio::test]
             async fn in_memory() {

@@ -55,9 +55,10 @@ pub(crate) async fn commit(
     Ok(parts.read_written(rows.first().ok_or(StorageError::Conflict)?, function))
 }
 
-/// The SQL function that a commit is sent to. Each argument costs time, so the ordered log has two with fewer.
+/// The SQL function that a commit is sent to. Each argument costs time, so a commit goes to the simplest one that will do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Function {
+    Append,
     Parts,
     Whole,
     JobParts,
@@ -72,7 +73,9 @@ impl Function {
             && commit.timer_changes.is_empty()
             && commit.fired.is_empty()
             && commit.ticks.is_empty();
+        let is_one_append = commit.appends.len() == 1 && commit.rows() == 1;
         match commit.atomicity {
+            Atomicity::EachPart if is_one_append => Self::Append,
             Atomicity::EachPart if is_for_the_log => Self::Parts,
             Atomicity::Whole if is_for_the_log => Self::Whole,
             Atomicity::EachPart => Self::JobParts,
@@ -82,6 +85,7 @@ impl Function {
 
     fn statement(self, arguments: &str) -> String {
         match self {
+            Self::Append => format!("select * from freshq.write_append({arguments})"),
             Self::Parts => format!("select * from freshq.write_parts({arguments})"),
             Self::Whole => format!("select * from freshq.write_whole({arguments})"),
             Self::JobParts => {
@@ -115,6 +119,7 @@ impl<'a> Parts<'a> {
     fn add_to(&self, call: &mut Call<'a>, function: Function) {
         let commit = self.commit;
         let add_log_part = match function {
+            Function::Append => return call.values(append_fields(&commit.appends[0])),
             Function::Parts | Function::Whole => Call::values,
             Function::JobParts | Function::JobWhole => Call::composite,
         };
@@ -126,7 +131,7 @@ impl<'a> Parts<'a> {
             call.value(column(&commit.unstaged, |id| id.0));
         }
         match function {
-            Function::Parts | Function::Whole => {}
+            Function::Append | Function::Parts | Function::Whole => {}
             Function::JobParts => {
                 call.composite(ranges::update_columns(&commit.range_updates));
                 call.composite(ranges::take_columns(&self.takes.items));
@@ -149,7 +154,7 @@ impl<'a> Parts<'a> {
             ..Written::default()
         };
         match function {
-            Function::Parts | Function::Whole => return written,
+            Function::Append | Function::Parts | Function::Whole => return written,
             Function::JobParts => {
                 written.takes = self.takes.in_commit_order(ranges::read_taken(row, &self.takes.items))
             }
@@ -200,6 +205,17 @@ impl<'a, T> InLockOrder<'a, T> {
         indexed.sort_unstable_by_key(|(index, _)| **index);
         indexed.into_iter().map(|(_, result)| result).collect()
     }
+}
+
+fn append_fields(append: &Append) -> Params<'static> {
+    vec![
+        Box::new(append.partition.id.0),
+        Box::new(append.head_version.0),
+        Box::new(append.checked_up_to.map(|offset| offset.0)),
+        Box::new(append.frames.as_bytes().len() as i32),
+        Box::new(id_bytes(&append.frames)),
+        Box::new(encode(&append.frames)),
+    ]
 }
 
 fn append_columns(appends: &[&Append]) -> Params<'static> {

@@ -1,0 +1,125 @@
+//! PostgreSQL has one function for an append that is alone in its commit and one for all others. They must agree.
+
+use freshq_engine::model::{Append, Appended, Commit, Epoch, Offset, Version, WriterId};
+use freshq_engine::storage::{LockedRows, StorageError, StorageResult};
+use freshq_protocol::Time;
+
+use super::{Backend, Fixture, WRITER, append, on_both_storages};
+
+#[derive(Clone, Copy)]
+enum Company {
+    Alone,
+    /// Its commit also appends to the partition `b`.
+    BesideAnother,
+}
+
+/// Makes four tests of each function.
+macro_rules! in_any_company {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use super::{Company, Fixture, on_both_storages};
+
+            on_both_storages!(alone, beside_another);
+
+            async fn alone(it: &Fixture) {
+                super::$test(it, Company::Alone).await;
+            }
+
+            async fn beside_another(it: &Fixture) {
+                super::$test(it, Company::BesideAnother).await;
+            }
+        }
+    )+};
+}
+
+in_any_company!(
+    it_applies_unless_one_of_its_ids_is_in_the_unchecked_part,
+    it_finds_its_head_by_any_earlier_version_and_is_counted,
+    other_writers_are_told_of_it,
+    it_does_not_apply_to_a_deleted_queue,
+    it_fails_in_another_epoch,
+    it_fails_on_a_locked_head,
+);
+
+impl Company {
+    fn commit_of(self, it: &Fixture, first: Append) -> Commit {
+        let appends = match self {
+            Self::Alone => vec![first],
+            Self::BesideAnother => vec![first, append(&it.b, &["other"])],
+        };
+        Commit { appends, ..Commit::default() }
+    }
+
+    async fn try_append(self, it: &Fixture, first: Append) -> StorageResult<Option<Appended>> {
+        Ok(it.commit(self.commit_of(it, first)).await?.appends[0])
+    }
+}
+
+async fn it_applies_unless_one_of_its_ids_is_in_the_unchecked_part(it: &Fixture, company: Company) {
+    it.push(&it.a, &["1"]).await;
+    it.push(&it.a, &["2"]).await;
+    let try_append = async |id, checked_up_to| {
+        let checked = Append { checked_up_to: Some(Offset(checked_up_to)), ..append(&it.a, &[id]) };
+        let written = it.commit(company.commit_of(it, checked)).await.unwrap();
+        assert!(written.appends[1..].iter().all(Option::is_some), "another append applies by itself");
+        written.appends[0].map(|head| head.end)
+    };
+    assert_eq!(try_append("2", 1).await, None);
+    assert_eq!(try_append("1", 1).await, Some(Offset(3)));
+    assert_eq!(try_append("3", 0).await, Some(Offset(4)));
+    assert_eq!(try_append("4", 9).await, None, "a check past the end is from another history");
+    assert_eq!(it.stored(&it.a).await, ["1", "2", "1", "3"]);
+    assert_eq!(it.head("a", Time::EPOCH).await.unwrap().end, Offset(4));
+}
+
+async fn it_finds_its_head_by_any_earlier_version_and_is_counted(it: &Fixture, company: Company) {
+    let mut latest = it.now().await;
+    // These are enough for the head to change its key twice.
+    for count in 1..=70 {
+        let stale = Append { head_version: Version(count / 2), ..append(&it.a, &["1", "2"]) };
+        let head = company.try_append(it, stale).await.unwrap().unwrap();
+        assert_eq!(head.end, Offset(2 * count));
+        assert_eq!(head.version, it.head("a", Time::EPOCH).await.unwrap().version);
+        assert!(head.created_at >= latest);
+        latest = head.created_at;
+    }
+    let in_both = it.stored(&it.a).await.len() + it.stored(&it.b).await.len();
+    assert_eq!(it.storage().retained_messages(it.queue).await.unwrap(), in_both as u64);
+}
+
+async fn other_writers_are_told_of_it(it: &Fixture, company: Company) {
+    let reader = WriterId(2);
+    let before = it.storage().changes(reader, None).await.unwrap().snapshot;
+    company.try_append(it, append(&it.a, &["1"])).await.unwrap();
+    assert!(it.storage().changes(reader, Some(&before)).await.unwrap().partitions.contains(&it.a.id));
+    assert!(it.storage().changes(WRITER, Some(&before)).await.unwrap().partitions.is_empty());
+}
+
+async fn it_does_not_apply_to_a_deleted_queue(it: &Fixture, company: Company) {
+    it.storage().delete_queue(it.epoch, it.queue).await.unwrap();
+    assert_eq!(company.try_append(it, append(&it.a, &["1"])).await.unwrap(), None);
+}
+
+async fn it_fails_in_another_epoch(it: &Fixture, company: Company) {
+    let commit = company.commit_of(it, append(&it.a, &["1"]));
+    let outcome = it.storage().commit(Epoch(it.epoch.0.plus(1.0)), WRITER, &commit).await;
+    assert!(matches!(outcome, Err(StorageError::Restarted)));
+    assert!(it.stored(&it.a).await.is_empty());
+}
+
+async fn it_fails_on_a_locked_head(it: &Fixture, company: Company) {
+    let _holder = match &it.backend {
+        Backend::Memory(storage) => {
+            storage.set_locked(LockedRows { heads: [it.a.id].into_iter().collect(), ..LockedRows::default() });
+            None
+        }
+        Backend::Postgres { server, .. } => {
+            Some(server.hold(&format!("select from freshq.heads where partition = {} for update", it.a.id)).await)
+        }
+    };
+    assert!(matches!(company.try_append(it, append(&it.a, &["1"])).await, Err(StorageError::Locked)));
+    assert!(it.stored(&it.b).await.is_empty());
+    let locked = it.storage().find_locked(&[it.a.id, it.b.id], &[it.key(&it.a)]).await.unwrap();
+    assert_eq!(Vec::from_iter(locked.heads), [it.a.id]);
+    assert!(locked.cursors.is_empty());
+}

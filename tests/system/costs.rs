@@ -133,3 +133,21 @@ async fn brokers_that_race_for_staged_messages_take_no_statement_for_each_queue(
     assert!(statements_for(&second, of_first).await < 300.0);
     assert_eq!(postgres.sql("select sum(next) from freshq.heads").await, "1000");
 }
+
+/// The other index would be read whole, with every dead row that an old snapshot keeps.
+#[tokio::test]
+async fn the_only_head_is_found_by_its_key_and_not_through_the_index_for_retention() {
+    let (postgres, broker) = start().await;
+    push_to_partitions(&broker, 1).await;
+    postgres.sql("vacuum analyze freshq.heads").await;
+    let scans_by_age = async |statement: &str| {
+        let scans = "select pg_stat_get_xact_numscans('freshq.heads_by_age'::regclass)";
+        postgres.sql(&format!("begin; set local enable_seqscan = off; {statement}; {scans}")).await
+    };
+    let append =
+        "select freshq.write_append(pg_postmaster_start_time(), 1, id, 0, null, 0, uuid_send(gen_random_uuid()), '')
+        from freshq.partitions";
+    assert_eq!(scans_by_age(append).await, "0");
+    assert_eq!(scans_by_age("select from freshq.heads where partition = 1 and generation >= 0").await, "0");
+    assert_eq!(scans_by_age("select from freshq.heads where queue = 1 and not empty").await, "1");
+}

@@ -1,11 +1,13 @@
 -- What freshq.write_parts does for a commit that is one append and nothing else. Pushes without a key all go to one
 -- partition, where their commits follow one another, so the time that arrays and joins take would limit the queue.
+-- It has the same settings, which keep its plans and its waits for locks short.
 create function freshq.write_append(
     epoch timestamptz, writer int8,
     partition_id int8, head_version int8, checked_up_to int8, size int4, hashes bytea, frames bytea
 ) returns freshq.written language plpgsql
 set plan_cache_mode = force_generic_plan set jit = off set enable_seqscan = off set enable_bitmapscan = off
 set lock_timeout = '50ms' as $$
+-- Arguments are named like the columns that they fill.
 #variable_conflict use_variable
 declare
     moment timestamptz := clock_timestamp();
@@ -42,6 +44,7 @@ begin
         written.times := array[appended.at];
     end if;
 
+    -- As in freshq.write_parts, this is written even if the append did not apply.
     insert into freshq.journal (writer, partitions, groups, cursors) values (writer, array[partition_id], '{}', '{}');
     return written;
 end $$;

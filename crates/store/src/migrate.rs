@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::database::{Class, Database, classify};
 
-pub(crate) const SCHEMA_VERSION: usize = 9;
+pub(crate) const SCHEMA_VERSION: usize = 10;
 
 const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0001_tables.sql"),
@@ -18,6 +18,7 @@ const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0007_timers.sql"),
     include_str!("../migrations/0008_job_commits.sql"),
     include_str!("../migrations/0009_append.sql"),
+    include_str!("../migrations/0010_heads_by_age.sql"),
 ];
 
 /// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is
@@ -32,6 +33,13 @@ const PREPARE: &str = "
                 version int4 primary key, checksum int8 not null, applied_at timestamptz not null default now());
         end if;
     end $$";
+
+/// One migration locks the journal and a later one locks the heads, but running brokers take them the other way round.
+/// Under load an upgrade through both would never get its second lock, so it starts with these, in the brokers' order.
+const LOCK_AHEAD_OF_THE_JOURNAL: &str = "
+    set local lock_timeout = '200ms';
+    lock table freshq.staged, freshq.queues, freshq.heads in access exclusive mode";
+const MIGRATION_THAT_LOCKS_THE_JOURNAL: usize = 5;
 
 pub(crate) async fn migrate(database: &Database) -> StorageResult<()> {
     let mut connection = database.connection(Class::Admin).await?;
@@ -67,6 +75,9 @@ async fn apply_missing(client: &mut Client) -> StorageResult<()> {
             applied.len(),
             MIGRATIONS.len()
         )));
+    }
+    if !applied.is_empty() && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
+        transaction.batch_execute(LOCK_AHEAD_OF_THE_JOURNAL).await.map_err(classify)?;
     }
     for (version, sql) in (1..).zip(MIGRATIONS) {
         let checksum = xxh3_64(sql.as_bytes()) as i64;

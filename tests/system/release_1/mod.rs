@@ -78,6 +78,19 @@ async fn the_upgrade_waits_for_a_transaction_and_keeps_who_may_push_from_sql() {
     assert_eq!(payloads(&broker.drain("g", "sql").await), json!([1, 2, 3]));
 }
 
+/// A commit locks the heads and then the journal, so holding the journal while waiting for the heads would block both.
+#[tokio::test]
+async fn the_upgrade_lets_a_commit_that_is_under_way_finish() {
+    let postgres = restore().await;
+    let commit = postgres.hold("update freshq.heads set at = at").await;
+    let mut broker = Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
+    let waits_without_the_journal = "select bool_or(relation = 'freshq.heads'::regclass and not granted)
+        and not bool_or(relation = 'freshq.journal'::regclass) from pg_locks";
+    eventually("it waits for the heads first", async || postgres.sql(waits_without_the_journal).await == "t").await;
+    commit.batch_execute("insert into freshq.journal default values; commit").await.unwrap();
+    broker.ready().await;
+}
+
 #[tokio::test]
 async fn what_it_would_mishandle_is_refused_until_it_has_gone_and_then_it_cannot_write() {
     let (postgres, broker) = open().await;

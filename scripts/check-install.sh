@@ -27,6 +27,8 @@ serves() {
 }
 
 cd "$scratch"
+# Cargo takes a crate from git to be unchanged, so it would link whatever an earlier build made of the working tree.
+cargo clean --quiet --workspace --manifest-path "$checkout/Cargo.toml"
 cargo install --quiet --debug --locked --git "file://$checkout" --root from-git freshq
 serves from-git/bin/freshq from-git
 

@@ -71,13 +71,11 @@ async fn wake_due_partitions(session: &Session) {
         for group in schedule.take_alarms(now).into_iter().filter_map(|id| session.catalog.group(id)) {
             group.wake_due(now);
         }
-        let Some(next) = schedule.next_alarm() else {
-            schedule.has_earlier_alarm.notified().await;
-            continue;
-        };
-        // The clock may be corrected meanwhile, so no sleep is long.
-        let pause = Duration::from_secs_f64(next.since(now).clamp(0.001, 1.0));
-        let _ = timeout(pause, schedule.has_earlier_alarm.notified()).await;
+        tokio::select! {
+            biased;
+            () = schedule.has_earlier_alarm.notified() => {}
+            () = session.context.clock.sleep_until(schedule.next_alarm()) => {}
+        }
     }
 }
 

@@ -1,19 +1,28 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
 
 use freshq_protocol::Time;
-use tokio::time::Instant;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+/// A loop whose time has already passed must not spin.
+const SHORTEST_SLEEP_SECONDS: f64 = 0.001;
+/// A timer may lie years ahead, which is more than the runtime's own timers are made for.
+const LONGEST_SLEEP_SECONDS: f64 = 3600.0;
+const MICROS_IN_A_MILLISECOND: i64 = 1000;
 
 /// The storage's clock, carried on between readings by the runtime's monotonic one.
 pub(crate) struct Clock {
     origin: Instant,
     /// The storage's time at `origin`, in microseconds.
     time_at_origin: AtomicI64,
+    put_forward: Notify,
 }
 
 impl Clock {
     /// `reading` was taken just before now.
     pub(crate) fn new(reading: Time) -> Self {
-        Self { origin: Instant::now(), time_at_origin: AtomicI64::new(reading.0) }
+        Self { origin: Instant::now(), time_at_origin: AtomicI64::new(reading.0), put_forward: Notify::new() }
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -24,8 +33,22 @@ impl Clock {
     pub(crate) fn correct(&self, reading: Time, asked: Instant) {
         let earliest = reading.0 - self.micros_at(Instant::now());
         let latest = reading.0 - self.micros_at(asked);
-        let corrected = self.time_at_origin.load(Relaxed).clamp(earliest, latest);
+        let before = self.time_at_origin.load(Relaxed);
+        let corrected = before.clamp(earliest, latest);
         self.time_at_origin.store(corrected, Relaxed);
+        // Two machines drift apart by microseconds each second, which wakes nobody until it adds up.
+        if corrected / MICROS_IN_A_MILLISECOND > before / MICROS_IN_A_MILLISECOND {
+            self.put_forward.notify_waiters();
+        }
+    }
+
+    /// Sleeps until `time`, or for ever if there is none. It may end early, as when the clock is put forward, so the
+    /// caller must look at the clock again.
+    pub(crate) async fn sleep_until(&self, time: Option<Time>) {
+        let Some(time) = time else { return std::future::pending().await };
+        let put_forward = self.put_forward.notified();
+        let seconds = time.since(self.now()).clamp(SHORTEST_SLEEP_SECONDS, LONGEST_SLEEP_SECONDS);
+        let _ = timeout(Duration::from_secs_f64(seconds), put_forward).await;
     }
 
     fn micros_at(&self, instant: Instant) -> i64 {
@@ -35,7 +58,7 @@ impl Clock {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use tokio::time::sleep;
 
     use super::*;
 
@@ -48,5 +71,33 @@ mod tests {
         assert_eq!(clock.now(), Time::EPOCH.plus(102.0));
         clock.correct(Time::EPOCH.plus(50.0), asked);
         assert_eq!(clock.now(), Time::EPOCH.plus(52.0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn readings_that_agree_or_lie_behind_do_not_end_a_sleep() {
+        assert_eq!(simulated_sleep_with_drift(0.0).await, Duration::from_secs(600));
+        assert_eq!(simulated_sleep_with_drift(-0.5).await, Duration::from_secs(600));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sleep_ends_once_the_clock_has_gained_a_millisecond() {
+        assert_eq!(simulated_sleep_with_drift(0.5).await, Duration::from_secs(1));
+        assert_eq!(simulated_sleep_with_drift(0.000_3).await, Duration::from_secs(4));
+    }
+
+    /// It is to last ten minutes. Each second, the clock gets a reading that is `drift` seconds ahead of it.
+    async fn simulated_sleep_with_drift(drift: f64) -> Duration {
+        let clock = Clock::new(Time::EPOCH);
+        let keep_correcting = async {
+            loop {
+                sleep(Duration::from_secs(1)).await;
+                clock.correct(clock.now().plus(drift), Instant::now());
+            }
+        };
+        let began = Instant::now();
+        tokio::select! {
+            () = clock.sleep_until(Some(Time::EPOCH.plus(600.0))) => began.elapsed(),
+            never = keep_correcting => never,
+        }
     }
 }

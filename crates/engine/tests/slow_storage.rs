@@ -8,8 +8,8 @@ use std::time::Duration;
 use freshq_engine::model::{CursorKey, DeadLetterFilter, Frame, IdHash, IdSet, NewQueue, Subscription};
 use freshq_engine::storage::{Link, LockedRows, MemoryStorage, SeekTarget, Trip};
 use freshq_engine::{
-    Ack, Acked, Cancel, Cancelled, Delivery, Engine, GroupDeletion, GroupName, Message, Pop, PopLimits, Refusal,
-    Retention, Run, Settings, Source, Storage, Terms, TooLate, Transacted, Transaction,
+    Ack, Acked, Cancel, Cancelled, Delayed, Delivery, Engine, GroupDeletion, GroupName, Message, Pop, PopLimits,
+    Refusal, Retention, Run, Settings, Source, Storage, Terms, TooLate, Transacted, Transaction,
 };
 use freshq_protocol::{AckStatus, QueueOptions};
 use futures_util::future::join_all;
@@ -19,6 +19,8 @@ use uuid::Uuid;
 const TENANT: Uuid = Uuid::nil();
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 const STALL: Duration = Duration::from_secs(5);
+/// A much larger step would look like a gap in the journal, and end the session.
+const CLOCK_STEP: Duration = Duration::from_secs(20);
 const LEASED: Terms = Terms::Lease { seconds: Some(600) };
 
 #[derive(Default)]
@@ -80,18 +82,7 @@ impl Broker {
     }
 
     async fn pop(&self, group: &str, messages: usize, terms: Terms) -> Option<Delivery> {
-        let pop = Pop {
-            tenant: TENANT,
-            source: Source::Queue("q"),
-            group,
-            subscription: Subscription::All,
-            wanted: PopLimits::new(messages, messages),
-            terms,
-            wait: Duration::ZERO,
-            most_unordered: None,
-            counts_as_worker: false,
-        };
-        self.engine.pop(&pop).await.unwrap()
+        self.engine.pop(&pop_of(group, messages, terms)).await.unwrap()
     }
 
     async fn run_retention(&self) {
@@ -108,6 +99,20 @@ impl Broker {
             }
         };
         join_all(delivery.runs.iter().map(ack_run)).await;
+    }
+}
+
+fn pop_of(group: &str, messages: usize, terms: Terms) -> Pop<'_> {
+    Pop {
+        tenant: TENANT,
+        source: Source::Queue("q"),
+        group,
+        subscription: Subscription::All,
+        wanted: PopLimits::new(messages, messages),
+        terms,
+        wait: Duration::ZERO,
+        most_unordered: None,
+        counts_as_worker: false,
     }
 }
 
@@ -511,4 +516,35 @@ async fn simulated_time_for_staggered_acks(queue: NewQueue<'_>) -> Duration {
     join_all(delivery.runs.iter().enumerate().map(|(index, run)| ack_after_yields(index, run))).await;
     assert_eq!(delivery.runs.len(), 4);
     started.elapsed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timer_fires_when_the_storages_clock_is_put_past_its_time() {
+    let (storage, broker) = start().await;
+    let frame = Frame { transaction_id: b"late", ..Frame::default() };
+    let message = Message { tenant: TENANT, queue: "q", partition: "p", frame };
+    let deliver_at = broker.engine.session().unwrap().now().plus(CLOCK_STEP.as_secs_f64());
+    broker.engine.push_with_delays(&[], &[Delayed { message, deliver_at }]).await.unwrap();
+    sleep(CLOCK_STEP / 4).await;
+    assert_eq!(retained(&storage).await, 0);
+
+    storage.put_clock_forward(CLOCK_STEP);
+    sleep(CLOCK_STEP / 4).await;
+    assert_eq!(retained(&storage).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_ends_and_wakes_a_parked_pop_when_the_storages_clock_is_put_past_its_end() {
+    let (storage, broker) = start().await;
+    broker.push(1, 1).await;
+    broker.pop("g", 1, Terms::Lease { seconds: Some(CLOCK_STEP.as_secs() as _) }).await.unwrap();
+    let put_forward = async {
+        sleep(CLOCK_STEP / 4).await;
+        storage.put_clock_forward(CLOCK_STEP);
+    };
+    let parked = Pop { wait: CLOCK_STEP, ..pop_of("g", 1, LEASED) };
+    let began = Instant::now();
+    let (delivery, ()) = tokio::join!(broker.engine.pop(&parked), put_forward);
+    assert!(delivery.unwrap().is_some());
+    assert!(began.elapsed() < CLOCK_STEP / 2, "{:?}", began.elapsed());
 }

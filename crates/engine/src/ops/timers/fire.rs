@@ -22,9 +22,6 @@ use crate::storage::{DuePage, DueSchedule, DueTimer, PageLimits, StorageError, S
 const LANES_AT_ONCE: usize = 4;
 /// What is fired in one commit. A larger one would be felt by the transactions that share its statement.
 const PAGE: PageLimits = PageLimits { count: 1000, bytes: SMALL_BYTES };
-/// The clock may be corrected meanwhile, so no sleep is long.
-const LONGEST_SLEEP_SECONDS: f64 = 1.0;
-const SHORTEST_SLEEP_SECONDS: f64 = 0.001;
 
 /// The storage's clock did not agree that anything was due.
 const PAUSE_WHEN_EARLY_SECONDS: f64 = 0.002;
@@ -46,12 +43,11 @@ pub(crate) async fn fire_when_due(session: &Session) {
             turns.push(take_turn(session, from));
         }
         let next_turn = alarms.next_turn().filter(|_| turns.len() < LANES_AT_ONCE);
-        let pause = next_turn.map_or(0.0, |time| time.since(now).min(LONGEST_SLEEP_SECONDS));
         tokio::select! {
             biased;
             Some(()) = turns.next() => {}
             () = alarms.changed.notified() => {}
-            () = sleep(Duration::from_secs_f64(pause.max(SHORTEST_SLEEP_SECONDS))), if next_turn.is_some() => {}
+            () = session.context.clock.sleep_until(next_turn) => {}
         }
     }
 }

@@ -57,6 +57,11 @@ impl MemoryStorage {
         self.at_once(|tables| tables.locked = rows);
     }
 
+    /// Acts as an administrator who sets the server's clock.
+    pub fn put_clock_forward(&self, by: Duration) {
+        self.at_once(|tables| tables.clock_gain += by);
+    }
+
     pub fn back_up(&self) -> Backup {
         Backup(self.at_once(|tables| tables.clone()))
     }
@@ -74,7 +79,7 @@ impl MemoryStorage {
     /// No two calls have the same time, as on a real server.
     fn at_once<T>(&self, work: impl FnOnce(&mut Tables) -> T) -> T {
         let mut tables = self.tables.lock();
-        let clock = FIRST_MOMENT.0 + self.made_at.elapsed().as_micros() as i64;
+        let clock = FIRST_MOMENT.0 + (self.made_at.elapsed() + tables.clock_gain).as_micros() as i64;
         tables.now = Time(clock.max(tables.now.0 + 1));
         work(&mut tables)
     }

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use freshq_protocol::Time;
 use uuid::Uuid;
@@ -14,6 +15,8 @@ use crate::storage::types::{IdRun, LockedRows, StagedMessage, StorageError, Stor
 pub(super) struct Tables {
     /// The time of the call that is being served.
     pub(super) now: Time,
+    /// How far the clock has been put forward.
+    pub(super) clock_gain: Duration,
     pub(super) epoch: Epoch,
     pub(super) locked: LockedRows,
     pub(super) queues: BTreeMap<QueueId, Queue>,

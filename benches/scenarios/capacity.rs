@@ -4,8 +4,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use crate::processor::Usage;
 use crate::support::{Broker, Postgres, Process, file, freshq, run, start};
-use crate::{megabytes, processor_seconds, roomy};
+use crate::{megabytes, roomy};
 
 const SINGLE: &str = "--batch 1 --producers 64 --partitions 1024 --pop-batch 100";
 
@@ -48,9 +49,7 @@ pub(crate) async fn partitions() {
         }
         // Until the journal of the load has been trimmed and vacuumed.
         sleep(Duration::from_secs(if count > 100 { 130 } else { 0 })).await;
-        let before = processor_seconds(&postgres, &broker);
-        sleep(Duration::from_secs(20)).await;
-        let idle = (processor_seconds(&postgres, &broker) - before) / 20.0 * 1e3;
+        let idle = Usage::measure(&postgres, &broker, Duration::from_secs(20)).await.total();
         println!(
             "  idle: {idle:.1} ms of processor a second; {in_use:.0} MB after the load, {:.0} MB after a restart",
             megabytes(&broker, "VmRSS")

@@ -7,6 +7,7 @@ mod admission;
 mod capacity;
 mod consumers;
 mod jobs;
+mod processor;
 mod promises;
 #[path = "../../tests/system/support/mod.rs"]
 #[allow(unused_imports)]
@@ -51,26 +52,6 @@ async fn roomy(settings: &str) -> (Postgres, Broker) {
     let postgres = Postgres::start(&format!("{ROOMY}\n{settings}"));
     let broker = Broker::start(&postgres.url(), "").await;
     (postgres, broker)
-}
-
-/// Of the broker, the server and all its processes, past and present.
-fn processor_seconds(postgres: &Postgres, broker: &Broker) -> f64 {
-    let server =
-        std::fs::read_to_string(postgres.data().join("postmaster.pid")).unwrap().lines().next().unwrap().to_owned();
-    let children = std::fs::read_to_string(format!("/proc/{server}/task/{server}/children")).unwrap();
-    let ticks = |id: &str| {
-        let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
-        stat.rsplit(')')
-            .next()
-            .unwrap()
-            .split_whitespace()
-            .skip(11)
-            .take(4)
-            .map(|n| n.parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    children.split_whitespace().chain([server.as_str(), &broker.process.id().to_string()]).map(ticks).sum::<f64>()
-        / 100.0
 }
 
 fn percentile(mut times: Vec<Duration>, share: f64) -> Duration {

@@ -6,24 +6,31 @@ use freshq_client::Outgoing;
 use freshq_protocol::Time;
 use tokio::time::sleep;
 
+use crate::processor::Usage;
 use crate::support::{Broker, Postgres};
-use crate::{megabytes, percentile, processor_seconds, roomy};
+use crate::{megabytes, percentile, roomy};
 
-const AT_REST: Duration = Duration::from_secs(30);
+/// Until the journal of the load has been trimmed and vacuumed.
+const SETTLING: Duration = Duration::from_secs(130);
+/// Whole minutes, since autovacuum comes once in each and takes a good part of the time.
+const AT_REST: Duration = Duration::from_secs(240);
 const BURST: u64 = 100_000;
 
 pub(crate) async fn run() {
     let (postgres, broker) = roomy("").await;
-    let (other_postgres, without) = roomy("").await;
     let began = Instant::now();
-    set_timers(&broker, "far", 1_000_000, SystemTime::now() + Duration::from_secs(86_400)).await;
+    set_a_million(&broker).await;
     println!(
         "a million are set in {:.1?}, and the broker peaks at {:.0} MB",
         began.elapsed(),
         megabytes(&broker, "VmHWM")
     );
-    let (with_ms, without_ms) = tokio::join!(rest_ms(&postgres, &broker), rest_ms(&other_postgres, &without));
-    println!("processor time a second at rest: {with_ms:.1} ms with them, {without_ms:.1} ms without");
+
+    // The other pair has had the same load, so the two differ only in what is pending.
+    let (other_postgres, other_broker) = roomy("").await;
+    set_a_million(&other_broker).await;
+    other_broker.client().purge("far").await.unwrap();
+    tokio::join!(print_usage_at_rest(&postgres, &broker), print_usage_at_rest(&other_postgres, &other_broker));
 
     let lateness = lateness(&broker).await;
     println!(
@@ -44,6 +51,10 @@ pub(crate) async fn run() {
     }
 }
 
+async fn set_a_million(broker: &Broker) {
+    set_timers(broker, "far", 1_000_000, SystemTime::now() + Duration::from_secs(86_400)).await;
+}
+
 async fn set_timers(broker: &Broker, queue: &str, count: u64, due_at: SystemTime) {
     let client = broker.client();
     for _ in 0..count / 5000 {
@@ -52,14 +63,19 @@ async fn set_timers(broker: &Broker, queue: &str, count: u64, due_at: SystemTime
     }
 }
 
-async fn rest_ms(postgres: &Postgres, broker: &Broker) -> f64 {
+async fn print_usage_at_rest(postgres: &Postgres, broker: &Broker) {
+    let pending = postgres.sql("select count(*) from freshq.timers").await;
     // Otherwise the one pass of autovacuum after the load would count as rest.
     postgres.sql("vacuum analyze").await;
     postgres.sql("checkpoint").await;
-    sleep(Duration::from_secs(10)).await;
-    let before = processor_seconds(postgres, broker);
-    sleep(AT_REST).await;
-    (processor_seconds(postgres, broker) - before) * 1e3 / AT_REST.as_secs_f64()
+    sleep(SETTLING).await;
+    let usage = Usage::measure(postgres, broker, AT_REST).await;
+    println!(
+        "{pending} pending: {:.2} ms of processor a second at rest, {:.2} in the broker and {:.2} in PostgreSQL",
+        usage.total(),
+        usage.broker,
+        usage.postgres
+    );
 }
 
 async fn lateness(broker: &Broker) -> Vec<Duration> {

@@ -76,7 +76,9 @@ async fn apply_missing(client: &mut Client) -> StorageResult<()> {
             MIGRATIONS.len()
         )));
     }
-    if !applied.is_empty() && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
+    // A new database has no tables to lock, and no brokers that use them.
+    let is_new_database = applied.is_empty();
+    if !is_new_database && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
         transaction.batch_execute(LOCK_AHEAD_OF_THE_JOURNAL).await.map_err(classify)?;
     }
     for (version, sql) in (1..).zip(MIGRATIONS) {

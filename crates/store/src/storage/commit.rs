@@ -118,11 +118,11 @@ impl<'a> Parts<'a> {
 
     fn add_to(&self, call: &mut Call<'a>, function: Function) {
         let commit = self.commit;
-        let add_log_part = match function {
-            Function::Append => return call.values(append_fields(&commit.appends[0])),
-            Function::Parts | Function::Whole => Call::values,
-            Function::JobParts | Function::JobWhole => Call::composite,
-        };
+        if function == Function::Append {
+            return call.values(append_fields(&commit.appends[0]));
+        }
+        let is_for_jobs = matches!(function, Function::JobParts | Function::JobWhole);
+        let add_log_part = if is_for_jobs { Call::composite } else { Call::values };
         add_log_part(call, append_columns(&self.appends.items));
         add_log_part(call, cursor_columns(&self.cursor_updates.items));
         if commit.atomicity == Atomicity::Whole {
@@ -130,14 +130,13 @@ impl<'a> Parts<'a> {
             call.value(column(&commit.replayed, |id| id.0));
             call.value(column(&commit.unstaged, |id| id.0));
         }
-        match function {
-            Function::Append | Function::Parts | Function::Whole => {}
-            Function::JobParts => {
-                call.composite(ranges::update_columns(&commit.range_updates));
-                call.composite(ranges::take_columns(&self.takes.items));
-            }
-            Function::JobWhole => {
-                call.composite(ranges::update_columns(&commit.range_updates));
+        if !is_for_jobs {
+            return;
+        }
+        call.composite(ranges::update_columns(&commit.range_updates));
+        match commit.atomicity {
+            Atomicity::EachPart => call.composite(ranges::take_columns(&self.takes.items)),
+            Atomicity::Whole => {
                 call.composite(ranges::cancellation_columns(&commit.cancellations));
                 call.composite(timers::change_columns(&commit.timer_changes));
                 call.composite(timers::key_columns(&commit.fired));
@@ -207,6 +206,7 @@ impl<'a, T> InLockOrder<'a, T> {
     }
 }
 
+/// What [`append_columns`] gives, in the same order, but as plain values instead of arrays of one.
 fn append_fields(append: &Append) -> Params<'static> {
     vec![
         Box::new(append.partition.id.0),

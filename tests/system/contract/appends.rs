@@ -6,33 +6,34 @@ use freshq_protocol::Time;
 
 use super::{Backend, Fixture, WRITER, append, on_both_storages};
 
+/// What the commit holds besides the append under test.
 #[derive(Clone, Copy)]
-enum Company {
+enum CommitShape {
     Alone,
-    /// Its commit also appends to the partition `b`.
+    /// It also appends the same ids to the partition `b`.
     BesideAnother,
 }
 
 /// Makes four tests of each function.
-macro_rules! in_any_company {
+macro_rules! in_both_shapes {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
-            use super::{Company, Fixture, on_both_storages};
+            use super::{CommitShape, Fixture, on_both_storages};
 
             on_both_storages!(alone, beside_another);
 
             async fn alone(it: &Fixture) {
-                super::$test(it, Company::Alone).await;
+                super::$test(it, CommitShape::Alone).await;
             }
 
             async fn beside_another(it: &Fixture) {
-                super::$test(it, Company::BesideAnother).await;
+                super::$test(it, CommitShape::BesideAnother).await;
             }
         }
     )+};
 }
 
-in_any_company!(
+in_both_shapes!(
     it_applies_unless_one_of_its_ids_is_in_the_unchecked_part,
     it_finds_its_head_by_any_earlier_version_and_is_counted,
     other_writers_are_told_of_it,
@@ -41,11 +42,12 @@ in_any_company!(
     it_fails_on_a_locked_head,
 );
 
-impl Company {
+impl CommitShape {
     fn commit_of(self, it: &Fixture, first: Append) -> Commit {
+        let second = Append { frames: first.frames.clone(), ..append(&it.b, &[]) };
         let appends = match self {
             Self::Alone => vec![first],
-            Self::BesideAnother => vec![first, append(&it.b, &["other"])],
+            Self::BesideAnother => vec![first, second],
         };
         Commit { appends, ..Commit::default() }
     }
@@ -55,12 +57,12 @@ impl Company {
     }
 }
 
-async fn it_applies_unless_one_of_its_ids_is_in_the_unchecked_part(it: &Fixture, company: Company) {
+async fn it_applies_unless_one_of_its_ids_is_in_the_unchecked_part(it: &Fixture, shape: CommitShape) {
     it.push(&it.a, &["1"]).await;
     it.push(&it.a, &["2"]).await;
     let try_append = async |id, checked_up_to| {
         let checked = Append { checked_up_to: Some(Offset(checked_up_to)), ..append(&it.a, &[id]) };
-        let written = it.commit(company.commit_of(it, checked)).await.unwrap();
+        let written = it.commit(shape.commit_of(it, checked)).await.unwrap();
         assert!(written.appends[1..].iter().all(Option::is_some), "another append applies by itself");
         written.appends[0].map(|head| head.end)
     };
@@ -72,12 +74,12 @@ async fn it_applies_unless_one_of_its_ids_is_in_the_unchecked_part(it: &Fixture,
     assert_eq!(it.head("a", Time::EPOCH).await.unwrap().end, Offset(4));
 }
 
-async fn it_finds_its_head_by_any_earlier_version_and_is_counted(it: &Fixture, company: Company) {
+async fn it_finds_its_head_by_any_earlier_version_and_is_counted(it: &Fixture, shape: CommitShape) {
     let mut latest = it.now().await;
     // These are enough for the head to change its key twice.
     for count in 1..=70 {
         let stale = Append { head_version: Version(count / 2), ..append(&it.a, &["1", "2"]) };
-        let head = company.try_append(it, stale).await.unwrap().unwrap();
+        let head = shape.try_append(it, stale).await.unwrap().unwrap();
         assert_eq!(head.end, Offset(2 * count));
         assert_eq!(head.version, it.head("a", Time::EPOCH).await.unwrap().version);
         assert!(head.created_at >= latest);
@@ -87,27 +89,27 @@ async fn it_finds_its_head_by_any_earlier_version_and_is_counted(it: &Fixture, c
     assert_eq!(it.storage().retained_messages(it.queue).await.unwrap(), in_both as u64);
 }
 
-async fn other_writers_are_told_of_it(it: &Fixture, company: Company) {
+async fn other_writers_are_told_of_it(it: &Fixture, shape: CommitShape) {
     let reader = WriterId(2);
     let before = it.storage().changes(reader, None).await.unwrap().snapshot;
-    company.try_append(it, append(&it.a, &["1"])).await.unwrap();
+    shape.try_append(it, append(&it.a, &["1"])).await.unwrap();
     assert!(it.storage().changes(reader, Some(&before)).await.unwrap().partitions.contains(&it.a.id));
     assert!(it.storage().changes(WRITER, Some(&before)).await.unwrap().partitions.is_empty());
 }
 
-async fn it_does_not_apply_to_a_deleted_queue(it: &Fixture, company: Company) {
+async fn it_does_not_apply_to_a_deleted_queue(it: &Fixture, shape: CommitShape) {
     it.storage().delete_queue(it.epoch, it.queue).await.unwrap();
-    assert_eq!(company.try_append(it, append(&it.a, &["1"])).await.unwrap(), None);
+    assert_eq!(shape.try_append(it, append(&it.a, &["1"])).await.unwrap(), None);
 }
 
-async fn it_fails_in_another_epoch(it: &Fixture, company: Company) {
-    let commit = company.commit_of(it, append(&it.a, &["1"]));
+async fn it_fails_in_another_epoch(it: &Fixture, shape: CommitShape) {
+    let commit = shape.commit_of(it, append(&it.a, &["1"]));
     let outcome = it.storage().commit(Epoch(it.epoch.0.plus(1.0)), WRITER, &commit).await;
     assert!(matches!(outcome, Err(StorageError::Restarted)));
     assert!(it.stored(&it.a).await.is_empty());
 }
 
-async fn it_fails_on_a_locked_head(it: &Fixture, company: Company) {
+async fn it_fails_on_a_locked_head(it: &Fixture, shape: CommitShape) {
     let _holder = match &it.backend {
         Backend::Memory(storage) => {
             storage.set_locked(LockedRows { heads: [it.a.id].into_iter().collect(), ..LockedRows::default() });
@@ -117,7 +119,7 @@ async fn it_fails_on_a_locked_head(it: &Fixture, company: Company) {
             Some(server.hold(&format!("select from freshq.heads where partition = {} for update", it.a.id)).await)
         }
     };
-    assert!(matches!(company.try_append(it, append(&it.a, &["1"])).await, Err(StorageError::Locked)));
+    assert!(matches!(shape.try_append(it, append(&it.a, &["1"])).await, Err(StorageError::Locked)));
     assert!(it.stored(&it.b).await.is_empty());
     let locked = it.storage().find_locked(&[it.a.id, it.b.id], &[it.key(&it.a)]).await.unwrap();
     assert_eq!(Vec::from_iter(locked.heads), [it.a.id]);

@@ -40,7 +40,7 @@ impl Usage {
 /// Of the threads that it has now. At rest none ends.
 fn of_broker(broker: &Broker) -> Duration {
     let threads = read_dir(format!("/proc/{}/task", broker.process.id())).unwrap();
-    threads.map(|thread| of_task(&thread.unwrap().path())).sum()
+    threads.filter_map(|thread| of_task(&thread.unwrap().path())).sum()
 }
 
 /// Of all its processes, past and present, so autovacuum's workers count.
@@ -48,14 +48,16 @@ fn of_postgres(postgres: &Postgres) -> Duration {
     let pid_file = read_to_string(postgres.data().join("postmaster.pid")).unwrap();
     let server = pid_file.lines().next().unwrap();
     let children = read_to_string(format!("/proc/{server}/task/{server}/children")).unwrap();
-    let running = children.split_whitespace().chain([server]).map(|id| of_task(&Path::new("/proc").join(id)));
-    running.sum::<Duration>() + of_ended_children(server)
+    let of_process = |id| of_task(&Path::new("/proc").join(id));
+    let of_server = of_process(server).expect("the kernel keeps no statistics of its scheduler");
+    let of_children: Duration = children.split_whitespace().filter_map(of_process).sum();
+    of_server + of_children + of_ended_children(server)
 }
 
-fn of_task(directory: &Path) -> Duration {
-    // A process may have ended since it was listed.
-    let Ok(figures) = read_to_string(directory.join("schedstat")) else { return Duration::ZERO };
-    Duration::from_nanos(figures.split_whitespace().next().unwrap().parse().unwrap())
+/// None if it has ended since it was listed.
+fn of_task(directory: &Path) -> Option<Duration> {
+    let figures = read_to_string(directory.join("schedstat")).ok()?;
+    Some(Duration::from_nanos(figures.split_whitespace().next().unwrap().parse().unwrap()))
 }
 
 fn of_ended_children(process: &str) -> Duration {

@@ -13,11 +13,32 @@ use crate::{megabytes, percentile, roomy};
 /// Until the journal of the load has been trimmed and vacuumed.
 const SETTLING: Duration = Duration::from_secs(130);
 /// Whole minutes, since autovacuum comes once in each and takes a good part of the time.
-const AT_REST: Duration = Duration::from_secs(240);
+const AT_REST: Duration = Duration::from_secs(180);
 const BURST: u64 = 100_000;
 
-pub(crate) async fn run() {
-    let (postgres, broker) = roomy("").await;
+/// Two pairs of broker and PostgreSQL that do just the same can differ by a fifth for as long as they run. So each has
+/// the timers in turn, and the means are compared.
+pub(crate) async fn at_rest() {
+    let first = roomy("").await;
+    let second = roomy("").await;
+    let (_, second_broker) = &second;
+    let mut mean_with = 0.0;
+    let mut mean_without = 0.0;
+    // Each pair will have had the load before it is measured, so they differ only in what is pending.
+    set_a_million(second_broker).await;
+    for [(postgres, broker), (other_postgres, other_broker)] in [[&first, &second], [&second, &first]] {
+        other_broker.client().purge("far").await.unwrap();
+        set_a_million(broker).await;
+        let (with, without) =
+            tokio::join!(usage_at_rest(postgres, broker), usage_at_rest(other_postgres, other_broker));
+        mean_with += with.total() / 2.0;
+        mean_without += without.total() / 2.0;
+    }
+    println!("the means: {mean_with:.2} ms with a million timers, {mean_without:.2} ms without");
+}
+
+pub(crate) async fn firing() {
+    let (_postgres, broker) = roomy("").await;
     let began = Instant::now();
     set_a_million(&broker).await;
     println!(
@@ -25,12 +46,6 @@ pub(crate) async fn run() {
         began.elapsed(),
         megabytes(&broker, "VmHWM")
     );
-
-    // The other pair has had the same load, so the two differ only in what is pending.
-    let (other_postgres, other_broker) = roomy("").await;
-    set_a_million(&other_broker).await;
-    other_broker.client().purge("far").await.unwrap();
-    tokio::join!(print_usage_at_rest(&postgres, &broker), print_usage_at_rest(&other_postgres, &other_broker));
 
     let lateness = lateness(&broker).await;
     println!(
@@ -63,7 +78,7 @@ async fn set_timers(broker: &Broker, queue: &str, count: u64, due_at: SystemTime
     }
 }
 
-async fn print_usage_at_rest(postgres: &Postgres, broker: &Broker) {
+async fn usage_at_rest(postgres: &Postgres, broker: &Broker) -> Usage {
     let pending = postgres.sql("select count(*) from freshq.timers").await;
     // Otherwise the one pass of autovacuum after the load would count as rest.
     postgres.sql("vacuum analyze").await;
@@ -76,6 +91,7 @@ async fn print_usage_at_rest(postgres: &Postgres, broker: &Broker) {
         usage.broker,
         usage.postgres
     );
+    usage
 }
 
 async fn lateness(broker: &Broker) -> Vec<Duration> {

@@ -56,7 +56,7 @@ pub(crate) async fn commit(
 }
 
 /// The SQL function that a commit is sent to. Each argument costs time, so a commit goes to the simplest one that will do.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Function {
     Append,
     Parts,
@@ -98,6 +98,9 @@ impl Function {
     }
 }
 
+/// The log's functions take each column as an argument, and those for jobs take a part's columns as one composite.
+type AddColumns<'a> = fn(&mut Call<'a>, Params<'a>);
+
 /// A commit, with those of its parts sorted whose rows a statement waits for.
 struct Parts<'a> {
     commit: &'a Commit,
@@ -118,25 +121,18 @@ impl<'a> Parts<'a> {
 
     fn add_to(&self, call: &mut Call<'a>, function: Function) {
         let commit = self.commit;
-        if function == Function::Append {
-            return call.values(append_fields(&commit.appends[0]));
-        }
-        let is_for_jobs = matches!(function, Function::JobParts | Function::JobWhole);
-        let add_log_part = if is_for_jobs { Call::composite } else { Call::values };
-        add_log_part(call, append_columns(&self.appends.items));
-        add_log_part(call, cursor_columns(&self.cursor_updates.items));
-        if commit.atomicity == Atomicity::Whole {
-            add_log_part(call, dead_letter_columns(&commit.dead_letters));
-            call.value(column(&commit.replayed, |id| id.0));
-            call.value(column(&commit.unstaged, |id| id.0));
-        }
-        if !is_for_jobs {
-            return;
-        }
-        call.composite(ranges::update_columns(&commit.range_updates));
-        match commit.atomicity {
-            Atomicity::EachPart => call.composite(ranges::take_columns(&self.takes.items)),
-            Atomicity::Whole => {
+        match function {
+            Function::Append => call.values(append_fields(&commit.appends[0])),
+            Function::Parts => self.add_log_parts(call, Call::values),
+            Function::Whole => self.add_whole_log_parts(call, Call::values),
+            Function::JobParts => {
+                self.add_log_parts(call, Call::composite);
+                call.composite(ranges::update_columns(&commit.range_updates));
+                call.composite(ranges::take_columns(&self.takes.items));
+            }
+            Function::JobWhole => {
+                self.add_whole_log_parts(call, Call::composite);
+                call.composite(ranges::update_columns(&commit.range_updates));
                 call.composite(ranges::cancellation_columns(&commit.cancellations));
                 call.composite(timers::change_columns(&commit.timer_changes));
                 call.composite(timers::key_columns(&commit.fired));
@@ -144,6 +140,18 @@ impl<'a> Parts<'a> {
                 call.values(timers::due_columns(&commit.dues()));
             }
         }
+    }
+
+    fn add_log_parts(&self, call: &mut Call<'a>, add_columns: AddColumns<'a>) {
+        add_columns(call, append_columns(&self.appends.items));
+        add_columns(call, cursor_columns(&self.cursor_updates.items));
+    }
+
+    fn add_whole_log_parts(&self, call: &mut Call<'a>, add_columns: AddColumns<'a>) {
+        self.add_log_parts(call, add_columns);
+        add_columns(call, dead_letter_columns(&self.commit.dead_letters));
+        call.value(column(&self.commit.replayed, |id| id.0));
+        call.value(column(&self.commit.unstaged, |id| id.0));
     }
 
     fn read_written(&self, row: &Row, function: Function) -> Written {

@@ -36,7 +36,7 @@ impl Clock {
         let before = self.time_at_origin.load(Relaxed);
         let corrected = before.clamp(earliest, latest);
         self.time_at_origin.store(corrected, Relaxed);
-        // Two machines drift apart by microseconds each second, which wakes nobody until it adds up.
+        // Two machines drift apart by microseconds each second, and sleeps are only exact to the millisecond.
         if corrected / MICROS_IN_A_MILLISECOND > before / MICROS_IN_A_MILLISECOND {
             self.put_forward.notify_waiters();
         }
@@ -80,7 +80,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_sleep_ends_once_the_clock_has_gained_a_millisecond() {
+    async fn a_sleep_ends_when_the_clock_is_put_forward_into_another_millisecond() {
         assert_eq!(simulated_sleep_with_drift(0.5).await, Duration::from_secs(1));
         assert_eq!(simulated_sleep_with_drift(0.000_3).await, Duration::from_secs(4));
     }

@@ -81,6 +81,13 @@ impl Broker {
         self.engine.push(&messages).await.unwrap();
     }
 
+    async fn push_with_delay(&self, delay: Duration) {
+        let frame = Frame { transaction_id: b"late", ..Frame::default() };
+        let message = Message { tenant: TENANT, queue: "q", partition: "p", frame };
+        let deliver_at = self.engine.session().unwrap().now().plus(delay.as_secs_f64());
+        self.engine.push_with_delays(&[], &[Delayed { message, deliver_at }]).await.unwrap();
+    }
+
     async fn pop(&self, group: &str, messages: usize, terms: Terms) -> Option<Delivery> {
         self.engine.pop(&pop_of(group, messages, terms)).await.unwrap()
     }
@@ -519,12 +526,19 @@ async fn simulated_time_for_staggered_acks(queue: NewQueue<'_>) -> Duration {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_timer_that_lies_ahead_causes_no_call_to_the_storage() {
+    let (_storage, broker) = start().await;
+    let rest = Duration::from_secs(600);
+    let without = broker.calls_for(sleep(rest)).await;
+    broker.push_with_delay(10 * rest).await;
+    let with = broker.calls_for(sleep(rest)).await;
+    assert!(with.abs_diff(without) <= 1, "{with} calls against {without}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_timer_fires_when_the_storages_clock_is_put_past_its_time() {
     let (storage, broker) = start().await;
-    let frame = Frame { transaction_id: b"late", ..Frame::default() };
-    let message = Message { tenant: TENANT, queue: "q", partition: "p", frame };
-    let deliver_at = broker.engine.session().unwrap().now().plus(CLOCK_STEP.as_secs_f64());
-    broker.engine.push_with_delays(&[], &[Delayed { message, deliver_at }]).await.unwrap();
+    broker.push_with_delay(CLOCK_STEP).await;
     sleep(CLOCK_STEP / 4).await;
     assert_eq!(retained(&storage).await, 0);
 

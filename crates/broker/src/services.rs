@@ -58,8 +58,8 @@ async fn migrate(store: &Store) -> StorageResult<()> {
     loop {
         match store.migrate().await {
             Err(StorageError::Locked) => tracing::warn!(
-                "the upgrade of the schema is waiting for another transaction, such as a dump or one that has called \
-                 freshq.push"
+                "the upgrade of the schema is waiting for another transaction, such as a dump, a vacuum or one that \
+                 has called freshq.push"
             ),
             outcome => return outcome,
         }

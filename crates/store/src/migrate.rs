@@ -34,11 +34,12 @@ const PREPARE: &str = "
         end if;
     end $$";
 
-/// One migration locks the journal and a later one locks the heads, but running brokers take them the other way round.
-/// Under load an upgrade through both would never get its second lock, so it starts with these, in the brokers' order.
-const LOCK_AHEAD_OF_THE_JOURNAL: &str = "
+/// Migration 5 locks the journal and migration 10 the heads, but commits take them the other way round, so under load an
+/// upgrade through both would never get its second lock. It therefore starts with every lock that the two will need, in
+/// the order of commits. A reader may take tables in another order. Then the timeout ends the try, and another follows.
+const LOCK_ALL_AT_THE_START: &str = "
     set local lock_timeout = '200ms';
-    lock table freshq.staged, freshq.queues, freshq.heads in access exclusive mode";
+    lock table freshq.staged, freshq.queues, freshq.heads, freshq.groups, freshq.journal in access exclusive mode";
 const MIGRATION_THAT_LOCKS_THE_JOURNAL: usize = 5;
 
 pub(crate) async fn migrate(database: &Database) -> StorageResult<()> {
@@ -79,7 +80,7 @@ async fn apply_missing(client: &mut Client) -> StorageResult<()> {
     // A new database has no tables to lock, and no brokers that use them.
     let is_new_database = applied.is_empty();
     if !is_new_database && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
-        transaction.batch_execute(LOCK_AHEAD_OF_THE_JOURNAL).await.map_err(classify)?;
+        transaction.batch_execute(LOCK_ALL_AT_THE_START).await.map_err(classify)?;
     }
     for (version, sql) in (1..).zip(MIGRATIONS) {
         let checksum = xxh3_64(sql.as_bytes()) as i64;

@@ -91,6 +91,20 @@ async fn the_upgrade_lets_a_commit_that_is_under_way_finish() {
     broker.ready().await;
 }
 
+/// A reader may lock the groups and then the heads. The longer the upgrade holds one without the other, the more it meets.
+#[tokio::test]
+async fn the_upgrade_has_all_its_locks_before_it_changes_anything() {
+    let postgres = restore().await;
+    let reader = postgres.hold("select from freshq.groups").await;
+    let mut broker = Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
+    // Creating a function locks its schema, which PostgreSQL lists as an object.
+    let waits_with_nothing_created = "select bool_or(relation = 'freshq.groups'::regclass and not granted)
+        and not bool_or(locktype = 'object') from pg_locks";
+    eventually("it waits for the groups first", async || postgres.sql(waits_with_nothing_created).await == "t").await;
+    reader.batch_execute("commit").await.unwrap();
+    broker.ready().await;
+}
+
 #[tokio::test]
 async fn what_it_would_mishandle_is_refused_until_it_has_gone_and_then_it_cannot_write() {
     let (postgres, broker) = open().await;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 
 /// A loop whose time has already passed must not spin.
 const SHORTEST_SLEEP_SECONDS: f64 = 0.001;
-/// A timer may lie years ahead, which is more than the runtime's own timers are made for.
+/// A schedule may tick years ahead, which is more than the runtime's own timers are made for.
 const LONGEST_SLEEP_SECONDS: f64 = 3600.0;
 const MICROS_IN_A_MILLISECOND: i64 = 1000;
 

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::processor::Usage;
+use crate::processor::{SETTLING, Usage};
 use crate::support::{Broker, Postgres, Process, file, freshq, run, start};
 use crate::{megabytes, roomy};
 
@@ -47,8 +47,9 @@ pub(crate) async fn partitions() {
             broker.get(path).await;
             println!("  {path}: {:.0?}", started.elapsed());
         }
-        // Until the journal of the load has been trimmed and vacuumed.
-        sleep(Duration::from_secs(if count > 100 { 130 } else { 0 })).await;
+        if count > 100 {
+            sleep(SETTLING).await;
+        }
         let idle = Usage::measure(&postgres, &broker, Duration::from_secs(20)).await.total();
         println!(
             "  idle: {idle:.1} ms of processor a second; {in_use:.0} MB after the load, {:.0} MB after a restart",

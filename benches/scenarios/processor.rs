@@ -8,6 +8,8 @@ use tokio::time::sleep;
 
 use crate::support::{Broker, Postgres};
 
+/// How long after a load rest begins: by then its journal has been trimmed and vacuumed.
+pub(crate) const SETTLING: Duration = Duration::from_secs(130);
 /// The time of children that have ended is only given in these steps.
 const TICK: Duration = Duration::from_millis(10);
 /// Where `cutime` and `cstime` stand in `/proc/PID/stat`, counted from the field after the program's name.

@@ -6,31 +6,39 @@ use freshq_client::Outgoing;
 use freshq_protocol::Time;
 use tokio::time::sleep;
 
-use crate::processor::Usage;
+use crate::processor::{SETTLING, Usage};
 use crate::support::{Broker, Postgres};
 use crate::{megabytes, percentile, roomy};
 
-/// Until the journal of the load has been trimmed and vacuumed.
-const SETTLING: Duration = Duration::from_secs(130);
 /// Whole minutes, since autovacuum comes once in each and takes a good part of the time.
 const AT_REST: Duration = Duration::from_secs(180);
 const BURST: u64 = 100_000;
 
+struct Pair {
+    broker: Broker,
+    postgres: Postgres,
+}
+
+impl Pair {
+    async fn start() -> Self {
+        let (postgres, broker) = roomy("").await;
+        Self { broker, postgres }
+    }
+}
+
 /// Two pairs of broker and PostgreSQL that do just the same can differ by a fifth for as long as they run. So each has
 /// the timers in turn, and the means are compared.
 pub(crate) async fn at_rest() {
-    let first = roomy("").await;
-    let second = roomy("").await;
-    let (_, second_broker) = &second;
+    let first = Pair::start().await;
+    let second = Pair::start().await;
     let mut mean_with = 0.0;
     let mut mean_without = 0.0;
     // Each pair will have had the load before it is measured, so they differ only in what is pending.
-    set_a_million(second_broker).await;
-    for [(postgres, broker), (other_postgres, other_broker)] in [[&first, &second], [&second, &first]] {
-        other_broker.client().purge("far").await.unwrap();
-        set_a_million(broker).await;
-        let (with, without) =
-            tokio::join!(usage_at_rest(postgres, broker), usage_at_rest(other_postgres, other_broker));
+    set_a_million(&second.broker).await;
+    for [with_timers, without_timers] in [[&first, &second], [&second, &first]] {
+        without_timers.broker.client().purge("far").await.unwrap();
+        set_a_million(&with_timers.broker).await;
+        let (with, without) = tokio::join!(usage_at_rest(with_timers), usage_at_rest(without_timers));
         mean_with += with.total() / 2.0;
         mean_without += without.total() / 2.0;
     }
@@ -78,7 +86,7 @@ async fn set_timers(broker: &Broker, queue: &str, count: u64, due_at: SystemTime
     }
 }
 
-async fn usage_at_rest(postgres: &Postgres, broker: &Broker) -> Usage {
+async fn usage_at_rest(Pair { broker, postgres }: &Pair) -> Usage {
     let pending = postgres.sql("select count(*) from freshq.timers").await;
     // Otherwise the one pass of autovacuum after the load would count as rest.
     postgres.sql("vacuum analyze").await;

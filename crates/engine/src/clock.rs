@@ -36,7 +36,8 @@ impl Clock {
         let before = self.time_at_origin.load(Relaxed);
         let corrected = before.clamp(earliest, latest);
         self.time_at_origin.store(corrected, Relaxed);
-        // Two machines drift apart by microseconds each second, and sleeps are only exact to the millisecond.
+        // Two machines drift apart by microseconds each second, so waking at every correction would be polling. Sleeps
+        // are only exact to the millisecond, so they end only when the clock moves into a later one.
         if corrected / MICROS_IN_A_MILLISECOND > before / MICROS_IN_A_MILLISECOND {
             self.put_forward.notify_waiters();
         }

@@ -21,6 +21,11 @@ async fn open() -> (Postgres, Broker) {
     (postgres, broker)
 }
 
+/// Starts a broker, without waiting until it serves.
+fn begin_upgrade(postgres: &Postgres) -> Broker {
+    Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "")
+}
+
 #[tokio::test]
 async fn every_message_cursor_and_setting_is_as_it_was_left() {
     let (_postgres, broker) = open().await;
@@ -66,7 +71,7 @@ async fn the_upgrade_waits_for_a_transaction_and_keeps_who_may_push_from_sql() {
         )
         .await;
     let open_transaction = postgres.hold("select freshq.push('sql', '1')").await;
-    let mut broker = Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
+    let mut broker = begin_upgrade(&postgres);
     eventually("it says why it waits", async || broker.process.output().contains("another transaction")).await;
     open_transaction.batch_execute("commit").await.unwrap();
     broker.ready().await;
@@ -83,7 +88,7 @@ async fn the_upgrade_waits_for_a_transaction_and_keeps_who_may_push_from_sql() {
 async fn the_upgrade_lets_a_commit_that_is_under_way_finish() {
     let postgres = restore().await;
     let commit = postgres.hold("update freshq.heads set at = at").await;
-    let mut broker = Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
+    let mut broker = begin_upgrade(&postgres);
     let waits_without_the_journal = "select bool_or(relation = 'freshq.heads'::regclass and not granted)
         and not bool_or(relation = 'freshq.journal'::regclass) from pg_locks";
     eventually("it waits for the heads first", async || postgres.sql(waits_without_the_journal).await == "t").await;
@@ -91,12 +96,13 @@ async fn the_upgrade_lets_a_commit_that_is_under_way_finish() {
     broker.ready().await;
 }
 
-/// A reader may lock the groups and then the heads. The longer the upgrade holds one without the other, the more it meets.
+/// A reader may lock the groups and then the heads. If the upgrade held the heads while it ran a migration and only
+/// then asked for the groups, it would often find such a reader in its way, and have to try again.
 #[tokio::test]
 async fn the_upgrade_has_all_its_locks_before_it_changes_anything() {
     let postgres = restore().await;
     let reader = postgres.hold("select from freshq.groups").await;
-    let mut broker = Broker::launch(freshq(&["serve", "--database-url", &postgres.url()]), "");
+    let mut broker = begin_upgrade(&postgres);
     // Creating a function locks its schema, which PostgreSQL lists as an object.
     let waits_with_nothing_created = "select bool_or(relation = 'freshq.groups'::regclass and not granted)
         and not bool_or(locktype = 'object') from pg_locks";

@@ -15,7 +15,7 @@ use super::ids::IdReader;
 use super::search::{SearchFor, Searches};
 use crate::context::Context;
 use crate::error::Result;
-use crate::model::{Frames, IdHash, IdMap, Offset, PartitionId, Span};
+use crate::model::{Frames, IdHash, IdMap, Span};
 use crate::storage::IdRun;
 
 /// Up to this many unknown ids are read in statements that all partitions share. More need a search.
@@ -74,7 +74,7 @@ impl Deduplicator {
                 stored: HashMap::default(),
                 up_to: Some(unknown.to),
             });
-            reads.extend(join_offsets(head.partition.id, lookup.suspects).map(|span| PendingRead { index, span }));
+            reads.extend(lookup.suspects.into_iter().flat_map(in_short_parts).map(|span| PendingRead { index, span }));
             if unknown.len() > MOST_SHARED_IDS {
                 let wanted = SearchFor { head: head.clone(), ids: frames.ids().to_vec(), unknown };
                 searches.push(PendingSearch { index, wanted });
@@ -116,15 +116,7 @@ impl Deduplicator {
     }
 }
 
-/// Joins offsets that follow one another into spans that are not long.
-fn join_offsets(partition: PartitionId, mut offsets: Vec<Offset>) -> impl Iterator<Item = Span> {
-    offsets.sort_unstable();
-    let mut spans: Vec<Span> = Vec::new();
-    for offset in offsets {
-        match spans.last_mut() {
-            Some(last) if offset <= last.to && last.len() < MOST_SHARED_IDS => last.to = offset + 1,
-            _ => spans.push(Span::one(partition, offset)),
-        }
-    }
-    spans.into_iter()
+fn in_short_parts(span: Span) -> impl Iterator<Item = Span> {
+    let starts = (0..span.len()).step_by(MOST_SHARED_IDS);
+    starts.map(move |start| Span { from: span.from + start, ..span }.first(MOST_SHARED_IDS))
 }

@@ -1,5 +1,6 @@
 //! The end of a partition that this broker appends to, with its deduplication window.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use freshq_protocol::Time;
@@ -26,8 +27,8 @@ pub(super) struct HeadState {
 /// What memory alone says of some ids.
 pub(super) struct Lookup {
     pub(super) version: Version,
-    /// The offsets that may hold one of them.
-    pub(super) suspects: Vec<Offset>,
+    /// The offsets that may hold one of them, in order.
+    pub(super) suspects: Vec<Span>,
     /// The end of the partition, of which the window knows nothing.
     pub(super) unknown: Span,
 }
@@ -45,10 +46,11 @@ impl Head {
 
     pub(super) fn look_up(&self, ids: &[IdHash]) -> Lookup {
         let state = self.state.lock();
+        let span = |offsets: Range<Offset>| Span { partition: self.partition.id, from: offsets.start, to: offsets.end };
         Lookup {
             version: state.version,
-            suspects: ids.iter().flat_map(|id| state.window.suspects(id)).collect(),
-            unknown: Span { partition: self.partition.id, from: state.window.checked_up_to(), to: state.end },
+            suspects: Span::joined(state.window.suspects(ids, Offset(0)).into_iter().map(span).collect()),
+            unknown: span(state.window.checked_up_to()..state.end),
         }
     }
 

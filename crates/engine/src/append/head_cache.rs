@@ -18,7 +18,8 @@ const LEAST_BYTES: usize = 2500;
 /// Heads that requests are using cannot be evicted. After meeting this many, the cache gives up making room.
 const MOST_IN_USE: usize = 64;
 
-/// Heads by name. When the budget is full, those go that have not been used since it was last full.
+/// Heads by name. When the budget is full, those give way that have not been used since it was last full: a large window
+/// shrinks for as long as it can, and any other head goes.
 pub(crate) struct HeadCache {
     budget: usize,
     contents: Mutex<Contents>,
@@ -42,6 +43,13 @@ struct Cached {
     bytes: usize,
 }
 
+/// What becomes of other heads when one needs more room than the budget has left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Others {
+    Stay,
+    GiveWay,
+}
+
 impl HeadCache {
     pub(crate) fn new(budget: usize) -> Self {
         Self { budget, contents: Mutex::default() }
@@ -59,8 +67,7 @@ impl HeadCache {
         if window.checked_up_to() <= checked_up_to {
             return Some(checked_up_to);
         }
-        let mut suspects = frames.ids().iter().flat_map(|id| window.suspects(id));
-        suspects.all(|offset| offset < checked_up_to).then_some(window.checked_up_to())
+        window.suspects(frames.ids(), checked_up_to).is_empty().then_some(window.checked_up_to())
     }
 
     /// Notes a segment that this broker appended.
@@ -123,19 +130,53 @@ impl HeadCache {
 
     /// Says whether the window may take `count` more ids, and counts its growth if so.
     fn make_room(&self, head: &Arc<Head>, window: &mut DedupWindow, count: usize, now: Time) -> bool {
-        let Some(bytes) = window.growth_for(count, now) else { return true };
-        if bytes > self.budget {
-            return false;
+        if window.has_room_for(count) {
+            return true;
         }
+        window.drop_expired(now);
+        if !self.count_as(head, window.bytes_with(count), Others::Stay) {
+            // Packing costs less than what another head would have to read again.
+            window.pack();
+            while !self.count_as(head, window.bytes_with(count), Others::GiveWay) {
+                if !window.shrink() {
+                    self.count_as(head, window.bytes(), Others::Stay);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    /// Returns false if the budget has no room for that, or the head is no longer cached.
+    fn count_as(&self, head: &Arc<Head>, bytes: usize, others: Others) -> bool {
         let bytes = bytes.max(LEAST_BYTES);
         let mut contents = self.contents.lock();
         let Some(counted) = contents.entry_of(head).map(|cached| cached.bytes) else { return false };
-        if bytes > counted && !contents.evict_down_to((self.budget + counted).saturating_sub(bytes)) {
-            return false;
+        if bytes > counted {
+            let Some(left_for_others) = self.budget.checked_sub(bytes) else { return false };
+            if others == Others::GiveWay {
+                contents.evict_down_to(left_for_others + counted);
+            }
+            if contents.bytes > left_for_others + counted {
+                return false;
+            }
         }
         contents.bytes = contents.bytes + bytes - counted;
         contents.entry_of(head).expect("a head that is in use is not evicted").bytes = bytes;
         true
+    }
+}
+
+impl Cached {
+    /// Returns the bytes that it has freed, or none if it cannot shrink. Nobody may be using the head.
+    fn shrink(&mut self) -> Option<usize> {
+        let window = &mut self.head.state.lock().window;
+        if self.bytes == LEAST_BYTES || !window.shrink() {
+            return None;
+        }
+        let before = self.bytes;
+        self.bytes = window.bytes().clamp(LEAST_BYTES, before);
+        Some(before - self.bytes)
     }
 }
 
@@ -145,16 +186,21 @@ impl Contents {
         Arc::ptr_eq(&cached.head, head).then_some(cached)
     }
 
-    /// Says whether it got there.
-    fn evict_down_to(&mut self, bytes: usize) -> bool {
+    /// It may not get there.
+    fn evict_down_to(&mut self, bytes: usize) {
         let mut in_use = 0;
         while self.bytes > bytes && in_use < MOST_IN_USE {
             let Some(HeadName { queue, name }) = self.eviction_order.pop_front() else { break };
             let heads = self.queues.get_mut(&queue).expect("every name in the order is cached");
-            let cached = &heads[&name];
+            let cached = heads.get_mut(&name).expect("every name in the order is cached");
             let is_in_use = Arc::strong_count(&cached.head) > 1;
             in_use += usize::from(is_in_use);
             if is_in_use || cached.head.was_used.swap(false, Relaxed) {
+                self.eviction_order.push_back(HeadName { queue, name });
+                continue;
+            }
+            if let Some(freed) = cached.shrink() {
+                self.bytes -= freed;
                 self.eviction_order.push_back(HeadName { queue, name });
                 continue;
             }
@@ -164,7 +210,6 @@ impl Contents {
                 self.queues.remove(&queue);
             }
         }
-        self.bytes <= bytes
     }
 }
 
@@ -204,13 +249,35 @@ mod tests {
     fn a_window_that_would_pass_the_budget_stops_growing_and_says_what_it_lacks() {
         let cache = HeadCache::new(10 * LEAST_BYTES);
         let head = take_in(&cache, 0);
-        for first in (0..10_000).step_by(100) {
+        for first in (0..20_000).step_by(100) {
             append(&cache, &head, first..first + 100);
             assert!(head.state.lock().window.bytes() <= cache.bytes() && cache.bytes() <= 10 * LEAST_BYTES);
         }
         let lookup = head.look_up(frames(5..6).ids());
-        assert_eq!(lookup.suspects, [Offset(5)]);
-        assert!(lookup.unknown.from > Offset(1000) && lookup.unknown.to == Offset(10_000));
+        assert!(lookup.suspects[0].from <= Offset(5) && Offset(5) < lookup.suspects[0].to);
+        assert!(lookup.unknown.from > Offset(5000) && !lookup.unknown.is_empty());
+        assert_eq!(lookup.unknown.to, Offset(20_000));
+    }
+
+    #[test]
+    fn busy_partitions_shrink_to_three_bytes_for_an_id_and_none_is_evicted() {
+        const BUDGET: usize = 1 << 20;
+        const PARTITIONS: i64 = 20;
+        let ids_each = (BUDGET as u32 / 3 / PARTITIONS as u32).next_multiple_of(100);
+        let cache = HeadCache::new(BUDGET);
+        for first in (0..ids_each).step_by(100) {
+            for number in 0..PARTITIONS {
+                append(&cache, &take_in(&cache, number), first..first + 100);
+            }
+            assert!(cache.bytes() <= BUDGET);
+        }
+        let heads = Vec::from_iter((0..PARTITIONS).map(|number| take_in(&cache, number)));
+        assert!(heads.iter().map(|head| head.state.lock().window.bytes()).sum::<usize>() <= cache.bytes());
+        for head in heads {
+            let lookup = head.look_up(frames(0..ids_each).ids());
+            assert!(lookup.unknown.is_empty());
+            assert_eq!(lookup.suspects, [Span { from: Offset(0), ..lookup.unknown }]);
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod head;
 mod head_cache;
 mod heads;
 mod ids;
+mod packed;
 mod parts;
 mod search;
 mod window;

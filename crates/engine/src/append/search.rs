@@ -72,8 +72,8 @@ impl SearchFor {
     /// the first offset that may be a match.
     fn left_to_read(&self) -> Span {
         let lookup = self.head.look_up(&self.ids);
-        let suspects = lookup.suspects.into_iter().filter(|offset| *offset >= self.unknown.from);
-        let from = suspects.min().unwrap_or(lookup.unknown.from);
+        let first_suspect = lookup.suspects.iter().find(|span| span.to > self.unknown.from);
+        let from = first_suspect.unwrap_or(&lookup.unknown).from;
         Span { from: from.max(self.unknown.from), ..lookup.unknown }
     }
 }

@@ -75,6 +75,7 @@ struct Share {
 struct Pool {
     capacity: usize,
     free: Arc<Semaphore>,
+    /// The bytes that requests are waiting for.
     waiting: AtomicUsize,
 }
 
@@ -90,8 +91,9 @@ impl Memory {
         if let Ok(room) = self.try_reserve(purpose, bytes) {
             return Ok(room);
         }
+        self.check_line(purpose, bytes)?;
         let pool = self.pool(purpose, bytes);
-        let _waiter = Waiter::new(&pool.waiting);
+        let _waiter = Waiter::new(&pool.waiting, bytes);
         let turn = pool.free.clone().acquire_many_owned(pool.permits(bytes));
         match timeout(purpose.longest_wait(), turn).await {
             Ok(Ok(permit)) => Ok(Room(permit)),
@@ -102,6 +104,15 @@ impl Memory {
     pub fn try_reserve(&self, purpose: Purpose, bytes: usize) -> Result<Room> {
         let pool = self.pool(purpose, bytes);
         pool.free.clone().try_acquire_many_owned(pool.permits(bytes)).map(Room).map_err(|_| purpose.refusal())
+    }
+
+    /// Refuses a small push at once if those before it already wait for a whole pool's worth. Each may hold its body
+    /// meanwhile, and in a flood most would wait in vain.
+    pub fn check_line(&self, purpose: Purpose, bytes: usize) -> Result<()> {
+        let pool = self.pool(purpose, bytes);
+        let is_too_long =
+            purpose == Purpose::Pushes && bytes <= SMALL_BYTES && pool.waiting.load(Relaxed) >= pool.capacity;
+        if is_too_long { Err(purpose.refusal()) } else { Ok(()) }
     }
 
     /// Whether another request is waiting for the pool that a reservation of this size comes from.
@@ -132,18 +143,21 @@ impl Pool {
 }
 
 /// Counts a request as waiting until it is dropped.
-struct Waiter<'a>(&'a AtomicUsize);
+struct Waiter<'a> {
+    waiting: &'a AtomicUsize,
+    bytes: usize,
+}
 
 impl<'a> Waiter<'a> {
-    fn new(waiting: &'a AtomicUsize) -> Self {
-        waiting.fetch_add(1, Relaxed);
-        Self(waiting)
+    fn new(waiting: &'a AtomicUsize, bytes: usize) -> Self {
+        waiting.fetch_add(bytes, Relaxed);
+        Self { waiting, bytes }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.waiting.fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -184,6 +198,20 @@ mod tests {
         assert!(matches!(second_large, Err(Error::Overloaded(_))));
         assert!(small.is_ok());
         assert!(memory.try_reserve(Purpose::OtherRequests, 40 * MB).is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn small_pushes_are_refused_at_once_when_a_whole_pool_of_them_waits() {
+        let memory = Memory::new(8 * MB);
+        let _full = [(); 2].map(|()| memory.try_reserve(Purpose::Pushes, MB).unwrap());
+        let started = tokio::time::Instant::now();
+        let refused_after =
+            async || memory.reserve(Purpose::Pushes, MB).await.err().map(|_| started.elapsed().as_secs());
+        assert_eq!(
+            tokio::join!(biased; refused_after(), refused_after(), refused_after()),
+            (Some(1), Some(1), Some(0))
+        );
+        assert!(memory.check_line(Purpose::Pushes, MB).is_ok());
     }
 
     #[tokio::test(start_paused = true)]

@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::error::{Error, Result};
 
-/// A body of up to this size fits in its connection's own buffer, and is read before room is reserved for it. So a
-/// client that stalls in the middle of a small request holds nothing.
+/// A body of up to this size is read before room is reserved for it. So a client that stalls in the middle of a small
+/// request keeps no other waiting.
 const UNRESERVED_BYTES: usize = 64 << 10;
 /// What a request costs besides its body.
 const REQUEST_BYTES: usize = 2 << 10;
@@ -65,6 +65,7 @@ pub(super) async fn read(memory: &Memory, kind: BodyKind, incoming: &mut Incomin
     if declared.is_some_and(|length| length > kind.limit()) {
         return Err(kind.too_large());
     }
+    memory.check_line(kind.purpose(), declared.unwrap_or(0))?;
     let upload = Upload { memory, kind, declared, room: None, reserved: 0 };
     timeout(limit, upload.read(incoming)).await.map_err(|_| Error::invalid("the body", "did not arrive in time"))?
 }
@@ -87,7 +88,7 @@ impl Upload<'_> {
         while let Some(chunk) = self.next_chunk(incoming, &mut pace).await? {
             let length = first.len() + joined.len() + chunk.len();
             self.make_room_for(length).await?;
-            // Most bodies come in one chunk, which is not copied.
+            // A small body comes in one chunk, which is not copied.
             if length == chunk.len() {
                 first = chunk;
                 continue;

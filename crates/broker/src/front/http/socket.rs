@@ -1,4 +1,5 @@
-//! A reply keeps its memory until it has been sent. This closes a connection whose client has stopped reading.
+//! Bounds the memory of a connection. Its buffer stays small and, since a reply keeps its memory until it has been sent,
+//! it is closed if its client stops reading.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
@@ -15,6 +16,9 @@ use crate::services::Services;
 /// A client that has read nothing for this long is cut off as soon as other requests wait for memory. Otherwise it
 /// has until `http.read_timeout`.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// A connection's buffer doubles whenever a read fills it, and stays that large while the connection is idle. No read
+/// fills one of 16 KiB.
+const LONGEST_READ: u64 = (16 << 10) - 1;
 
 pub(super) struct WatchedSocket {
     stream: TcpStream,
@@ -56,7 +60,7 @@ impl AsyncRead for WatchedSocket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        Pin::new(&mut (&mut self.stream).take(LONGEST_READ)).poll_read(context, buffer)
     }
 }
 

@@ -19,6 +19,7 @@ use crate::upkeep::{self, JournalTrimmer};
 
 const MONITOR_EVERY: Duration = Duration::from_secs(1);
 const TRIM_JOURNAL_EVERY: Duration = Duration::from_secs(5);
+const CHORES_AT_REST_EVERY: Duration = Duration::from_secs(60);
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 const SHORTEST_WAKEUP_GAP: Duration = Duration::from_millis(5);
 /// A longer gap would make wake-ups useless, since a broker with a waiting pop reads the journal unasked each 50 ms.
@@ -73,13 +74,21 @@ struct Rounds<'a> {
     services: &'a Services,
     ticks: Interval,
     failure: &'static str,
+    last_chore: Option<Chore>,
+}
+
+/// A round of work that succeeded.
+struct Chore {
+    began_at: Instant,
+    /// How many changes the engine had made by then.
+    changes: u64,
 }
 
 impl<'a> Rounds<'a> {
     fn new(services: &'a Services, period: Duration, failure: &'static str) -> Self {
         let mut ticks = interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { services, ticks, failure }
+        Self { services, ticks, failure, last_chore: None }
     }
 
     /// Waits for the next round, and runs `work` in it.
@@ -94,6 +103,24 @@ impl<'a> Rounds<'a> {
     async fn next_as_leader(&mut self, work: impl Future<Output = Result<()>>) {
         let promises = &self.services.promises;
         self.next(async { if promises.is_leader() { work.await } else { Ok(()) } }).await;
+    }
+
+    /// The same for work that changes leave behind. While this broker is alone and makes none, it is seldom done.
+    async fn next_after_changes(&mut self, work: impl Future<Output = Result<()>>) {
+        let Services { engine, promises, .. } = self.services;
+        let mut last = self.last_chore.take();
+        let work_unless_at_rest = async {
+            let this = Chore { began_at: Instant::now(), changes: engine.changes() };
+            let is_current =
+                |last: &Chore| last.changes == this.changes && last.began_at.elapsed() < CHORES_AT_REST_EVERY;
+            if promises.brokers() > 1 || !last.as_ref().is_some_and(is_current) {
+                work.await?;
+                last = (promises.brokers() == 1).then_some(this);
+            }
+            Ok(())
+        };
+        self.next_as_leader(work_unless_at_rest).await;
+        self.last_chore = last;
     }
 }
 
@@ -117,14 +144,14 @@ async fn retention(services: Arc<Services>) {
 async fn empty_trash(services: Arc<Services>) {
     let mut rounds = Rounds::new(&services, services.config.upkeep.retention_every, "emptying the trash failed");
     loop {
-        rounds.next_as_leader(upkeep::empty_trash(&services.store)).await;
+        rounds.next_after_changes(upkeep::empty_trash(&services.store)).await;
     }
 }
 
 async fn fold_statistics(services: Arc<Services>) {
     let mut rounds = Rounds::new(&services, services.config.upkeep.statistics_every, "statistics failed");
     loop {
-        rounds.next_as_leader(async { Ok(services.store.upkeep().fold_statistics().await?) }).await;
+        rounds.next_after_changes(async { Ok(services.store.upkeep().fold_statistics().await?) }).await;
     }
 }
 
@@ -156,7 +183,7 @@ async fn trim_journal(services: Arc<Services>) {
     let mut rounds = Rounds::new(&services, TRIM_JOURNAL_EVERY, "trimming the journal failed");
     let mut trimmer = JournalTrimmer::default();
     loop {
-        rounds.next_as_leader(trimmer.round(&services.store)).await;
+        rounds.next_after_changes(trimmer.round(&services.store)).await;
     }
 }
 
@@ -180,7 +207,7 @@ async fn send_alerts(services: Arc<Services>) {
 /// A wake-up only shortens the other brokers' wait for their next look at the journal, so losing one is no error.
 async fn send_wakeups(services: Arc<Services>) {
     loop {
-        services.engine.committed().await;
+        services.engine.wakeup_wanted().await;
         if services.promises.brokers() > 1 {
             let asked = Instant::now();
             let _ = services.store.peers().wake(services.promises.broker_id()).await;

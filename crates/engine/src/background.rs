@@ -9,26 +9,27 @@ use crate::context::Resources;
 use crate::ops::staged::drain_staged;
 use crate::ops::timers::fire_when_due;
 use crate::session::Session;
+use crate::signals::LOOK_AGAIN_AFTER;
 
 /// How often the journal is read while a pop waits. It bounds how late a pop hears of another broker's push, if no
 /// wake-up comes, and of a staged message.
 const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
 const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
-const POLL_AT_REST: Duration = Duration::from_secs(1);
-/// Longer than the wait. So if something else reads the journal each second, as the broker's promise monitor does,
-/// this loop adds no statement.
-const TOLERATED_AGE_AT_REST: Duration = Duration::from_millis(1200);
-const TIDY_EVERY: Duration = Duration::from_secs(1);
+const POLL_AT_REST: Duration = Duration::from_secs(6);
+/// So if something else reads the journal more often, as the broker's promise monitor does, this loop adds no statement.
+const TOLERATED_AGE_AT_REST: Duration = POLL_AT_REST;
+/// Chores wait this long, so that one round serves many changes.
+const TIDY_AFTER: Duration = Duration::from_secs(1);
 
 /// Partitions without a backlog spare a read at their next push. Past this many, they are dropped from memory.
 const MOST_IDLE_PARTITIONS: usize = 200_000;
-/// They are counted each time that groups have taken in this many more partitions.
-const COUNT_IDLE_EVERY: usize = 20_000;
 
 pub(crate) fn start(session: &Arc<Session>) {
     spawn(session, async |session| follow_journal(&session).await);
     spawn(session, async |session| wake_due_partitions(&session).await);
-    spawn(session, async |session| tidy(&session).await);
+    spawn(session, async |session| keep_up_with_peers(&session).await);
+    spawn(session, async |session| refresh_inexact_positions(&session).await);
+    spawn(session, async |session| keep_idle_partitions_few(&session).await);
     spawn(session, async |session| session.scans.run().await);
     spawn(session, async |session| drain_staged(&session).await);
     spawn(session, async |session| fire_when_due(&session).await);
@@ -79,14 +80,34 @@ async fn wake_due_partitions(session: &Session) {
     }
 }
 
-async fn tidy(session: &Session) {
+/// While other brokers commit one thing after another they send few wake-ups, and count on this.
+async fn keep_up_with_peers(session: &Session) {
     loop {
-        sleep(TIDY_EVERY).await;
-        // If it fails, the follower reads them instead.
-        let _ = session.follower.refresh_inexact().await;
-        if session.schedule.take_added_partitions(COUNT_IDLE_EVERY) {
-            bound_idle_partitions(session);
+        session.follower.heard_commits().await;
+        // A request's look puts this one off, whether or not it finds anything.
+        while let Some(wait) = LOOK_AGAIN_AFTER.checked_sub(session.follower.age()).filter(|wait| !wait.is_zero()) {
+            sleep(wait).await;
         }
+        // If it fails, the next poll makes up for it.
+        let _ = session.sync().await;
+    }
+}
+
+async fn refresh_inexact_positions(session: &Session) {
+    let positions = &session.positions;
+    loop {
+        positions.marked_inexact().await;
+        sleep(TIDY_AFTER).await;
+        // If it fails, the follower reads them instead.
+        let _ = positions.refresh(positions.take_inexact()).await;
+    }
+}
+
+async fn keep_idle_partitions_few(session: &Session) {
+    loop {
+        session.schedule.has_added_many_partitions.notified().await;
+        sleep(TIDY_AFTER).await;
+        bound_idle_partitions(session);
     }
 }
 

@@ -28,6 +28,8 @@ struct Index {
     by_name: BTreeMap<Uuid, BTreeMap<String, QueueId>>,
     by_family: HashMap<Family, BTreeSet<QueueId>>,
     groups: IdMap<GroupId, Arc<Group>>,
+    /// The groups that have a promise.
+    promised: IdSet<GroupId>,
     /// The most groups that any queue has had.
     most_groups: usize,
     /// Queues that have changed, or whose groups have, since retention last looked.
@@ -124,6 +126,10 @@ impl Catalog {
     /// The group of this name on each of the tenant's queues.
     pub fn groups_named(&self, tenant: Uuid, name: &str) -> Vec<Arc<Group>> {
         self.queues_of(tenant).iter().filter_map(|queue| self.group_named(queue.id, name)).collect()
+    }
+
+    pub fn has_promises(&self) -> bool {
+        !self.index.read().promised.is_empty()
     }
 
     pub(crate) fn all_groups(&self) -> Vec<Arc<Group>> {
@@ -254,7 +260,12 @@ impl Index {
                 self.by_family.remove(&family);
             }
         }
-        groups.values().filter_map(|group| self.groups.remove(&group.id())).collect()
+        groups.values().filter_map(|group| self.remove_group(group.id())).collect()
+    }
+
+    fn remove_group(&mut self, id: GroupId) -> Option<Arc<Group>> {
+        self.promised.remove(&id);
+        self.groups.remove(&id)
     }
 
     fn add_group(&mut self, group: Arc<Group>) {
@@ -263,9 +274,13 @@ impl Index {
         self.most_groups = self.most_groups.max(entry.groups.len());
         // The journal has yet to tell of the deletion of the group that had this name.
         if let Some(deleted) = namesake.filter(|namesake| namesake.id() != group.id()) {
-            self.groups.remove(&deleted.id());
+            self.remove_group(deleted.id());
             deleted.close();
         }
+        match group.record().promise {
+            Some(_) => self.promised.insert(group.id()),
+            None => self.promised.remove(&group.id()),
+        };
         self.groups.insert(group.id(), group);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use freshq_protocol::Time;
 use futures_util::FutureExt;
@@ -13,6 +13,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::memory::Memory;
 use crate::model::Epoch;
+use crate::signals::Signals;
 use crate::stats::Stats;
 use crate::storage::Storage;
 
@@ -36,10 +37,9 @@ pub(crate) struct Resources {
     /// One permit for each pop that may wait.
     pub(crate) parking: Semaphore,
     pub(crate) pop_parked: Notify,
-    /// Notified after a change that other engines should hear of.
-    pub(crate) committed: Notify,
-    /// Whether other engines are known to use the storage.
-    pub(crate) has_peers: AtomicBool,
+    pub(crate) signals: Signals,
+    /// How many other engines are known to use the storage.
+    pub(crate) peers: AtomicUsize,
     /// Cancelled when pops should stop waiting.
     pub(crate) stopping: CancellationToken,
 }
@@ -53,10 +53,14 @@ impl Resources {
             stats: Stats::new(),
             parking: Semaphore::new(settings.max_parked_pops),
             pop_parked: Notify::new(),
-            committed: Notify::new(),
-            has_peers: AtomicBool::new(false),
+            signals: Signals::default(),
+            peers: AtomicUsize::new(0),
             stopping: CancellationToken::new(),
         }
+    }
+
+    pub(crate) fn peers(&self) -> usize {
+        self.peers.load(Relaxed)
     }
 
     pub(crate) fn parked_pops(&self) -> usize {

@@ -65,7 +65,7 @@ impl Engine {
 
     /// Stores messages. Each partition takes all of its share or none.
     pub async fn push(&self, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
-        ops::push::push(&*self.session()?, messages).await
+        ops::push::push(&self.session()?, messages).await
     }
 
     /// The same, and it first sets a timer for each of `delayed`, all in one commit.
@@ -232,14 +232,20 @@ impl Engine {
         self.resources.parked_pops()
     }
 
-    /// With other engines on the storage, a pop looks at the journal before it says that there is nothing.
-    pub fn set_has_peers(&self, has_peers: bool) {
-        self.resources.has_peers.store(has_peers, Relaxed);
+    /// With other engines on the storage, commits tell them what they did, and a pop looks at the journal before it says
+    /// that there is nothing.
+    pub fn set_peers(&self, count: usize) {
+        self.resources.peers.store(count, Relaxed);
     }
 
-    /// Returns after a commit that other engines should hear of. Commits since the last call count.
-    pub async fn committed(&self) {
-        self.resources.committed.notified().await;
+    /// Returns after a commit that other engines should be woken for. Commits since the last call count.
+    pub async fn wakeup_wanted(&self) {
+        self.resources.signals.wakeup_wanted().await;
+    }
+
+    /// Rises with each of its commits, and each of its changes to a queue or a group.
+    pub fn changes(&self) -> u64 {
+        self.resources.signals.changes()
     }
 
     /// Ends the pops that wait, and lets no other wait.

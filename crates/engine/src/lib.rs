@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `model` | Plain data, such as `Cursor` and `Commit` |
 //! | `storage` | The trait, and its implementation in memory |
-//! | `memory`, `retry`, `clock`, `calendar`, `due`, `grouping`, `stats`, `context` | Bounds and tools that all the rest share |
+//! | `memory`, `retry`, `clock`, `calendar`, `due`, `grouping`, `signals`, `stats`, `context` | Bounds and tools that all the rest share |
 //! | `batch` | Lets concurrent requests share a statement |
 //! | `group`, `catalog` | Each group's backlog and the rules of delivery; every queue and group by name |
 //! | `read`, `append` | Reading messages; preparing them to be appended |
@@ -40,6 +40,7 @@ mod ops;
 mod read;
 mod retry;
 mod session;
+mod signals;
 mod stats;
 pub mod storage;
 

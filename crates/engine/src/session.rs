@@ -16,7 +16,7 @@ use crate::clock::Clock;
 use crate::commit::{Committer, Recorder};
 use crate::context::{Context, Resources};
 use crate::error::Result;
-use crate::follow::{Alarms, Follower, Positions, Scans};
+use crate::follow::{Alarms, Follower, News, Positions, Scans};
 use crate::group::leased::LeaseCache;
 use crate::group::{Group, Reading, Schedule};
 use crate::model::{GroupId, IdMap, Moment, Offset, PartitionId, QueueId, Span, WriterId};
@@ -85,9 +85,15 @@ impl Session {
 
         let positions = Arc::new(Positions::new(&context, &catalog));
         let alarms = Arc::new(Alarms::default());
-        let follower = Arc::new(Follower::new(&context, &catalog, &positions, &scans, &alarms, start));
         let head_cache = Arc::new(HeadCache::new(resources.settings.dedup_cache_bytes));
         let segment_cache = Arc::new(SegmentCache::new(resources.settings.segment_cache_bytes));
+        let news = News {
+            catalog: catalog.clone(),
+            positions: positions.clone(),
+            heads: head_cache.clone(),
+            segments: segment_cache.clone(),
+        };
+        let follower = Arc::new(Follower::new(&context, news, &scans, &alarms, start));
         let recorder = Recorder {
             context: context.clone(),
             catalog: catalog.clone(),
@@ -184,9 +190,18 @@ impl Session {
         self.schedule.take_active().into_iter().map(activity).collect()
     }
 
+    /// Whether [`take_activity`](Self::take_activity) would give any.
+    pub fn has_activity(&self) -> bool {
+        self.schedule.has_active()
+    }
+
     /// What other brokers have told of themselves through the journal, since the last call.
     pub fn take_reports(&self) -> Vec<String> {
         self.follower.take_reports()
+    }
+
+    pub fn has_reports(&self) -> bool {
+        self.follower.has_reports()
     }
 
     /// Marks what this broker writes to the journal, so that it does not read it back.

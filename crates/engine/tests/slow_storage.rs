@@ -237,7 +237,7 @@ async fn an_ack_at_another_broker_does_not_wait_for_a_slow_look_at_the_journal()
     broker.push(1, 2).await;
     broker.pop("g", 1, Terms::AutoAck).await.unwrap();
     let other = Broker::start(&storage).await;
-    other.engine.set_has_peers(true);
+    other.engine.set_peers(1);
     let ack = first_completion(&broker.pop("g", 1, LEASED).await.unwrap());
 
     other.link.stalls_next_call.store(true, Relaxed);
@@ -256,7 +256,7 @@ async fn an_ack_for_a_group_that_was_made_anew_waits_for_the_journal() {
     broker.push(1, 2).await;
     broker.pop("g", 1, Terms::AutoAck).await.unwrap();
     let other = Broker::start(&storage).await;
-    other.engine.set_has_peers(true);
+    other.engine.set_peers(1);
     broker.engine.delete_group(TENANT, "g", None, GroupDeletion::Everything).await.unwrap();
     let ack = Ack { group: Some("g"), ..first_completion(&broker.pop("g", 1, LEASED).await.unwrap()) };
 

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::database::{Class, Database, classify};
 
-pub(crate) const SCHEMA_VERSION: usize = 10;
+pub(crate) const SCHEMA_VERSION: usize = 11;
 
 const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0001_tables.sql"),
@@ -19,6 +19,7 @@ const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0008_job_commits.sql"),
     include_str!("../migrations/0009_append.sql"),
     include_str!("../migrations/0010_heads_by_age.sql"),
+    include_str!("../migrations/0011_commits.sql"),
 ];
 
 /// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is

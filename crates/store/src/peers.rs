@@ -22,10 +22,10 @@ impl Peers<'_> {
         self.0.execute(Class::Messages, sql, &[&writer.0, &report, &(SCHEMA_VERSION as i32)]).await
     }
 
-    /// The reports of the last seconds, oldest first.
+    /// The reports of the last seconds, oldest first. A broker that is alone and at rest sends one each five seconds.
     pub async fn recent_reports(&self) -> StorageResult<Vec<String>> {
         let sql =
-            "select report from freshq.journal where report is not null and at > now() - interval '3 s' order by at";
+            "select report from freshq.journal where report is not null and at > now() - interval '6 s' order by at";
         Ok(self.0.query(Class::Background, sql, &[]).await?.iter().map(|row| row.get("report")).collect())
     }
 

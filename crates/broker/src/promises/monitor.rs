@@ -1,7 +1,7 @@
 //! The round that each broker makes once a second. It looks only at the groups in which something is happening.
 
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use freshq_engine::model::{GroupId, IdMap, IdSet, QueueId};
 use freshq_engine::{Activity, Reading, Session};
@@ -14,6 +14,9 @@ use super::shared::Promises;
 use crate::admission::{GateTerms, Gates};
 use crate::error::Result;
 
+/// A broker that is alone and at rest reads the journal and reports only this often. Another one that starts wakes it.
+const LONGEST_REST: Duration = Duration::from_millis(4500);
+
 pub(crate) struct Monitor<'a> {
     promises: &'a Promises,
     gates: &'a Gates,
@@ -21,6 +24,8 @@ pub(crate) struct Monitor<'a> {
     session: Weak<Session>,
     leader: Option<Leader>,
     last_round: Instant,
+    /// When the last round that was not skipped had sent its report.
+    reported_at: Option<Instant>,
     /// The queues whose gate may be out of date.
     changed_queues: IdSet<QueueId>,
 }
@@ -40,12 +45,18 @@ impl<'a> Monitor<'a> {
             session: Weak::new(),
             leader: None,
             last_round: Instant::now(),
+            reported_at: None,
             changed_queues: IdSet::default(),
         }
     }
 
     pub(crate) async fn round(&mut self) -> Result<()> {
         let promises = self.promises;
+        if self.reported_at.is_some_and(|at| at.elapsed() < LONGEST_REST) && self.is_at_rest() {
+            self.last_round = Instant::now();
+            return Ok(());
+        }
+        self.reported_at = None;
         let session = promises.engine.synced_session().await?;
         self.note_session(&session);
         promises.hear(&session.take_reports());
@@ -74,7 +85,22 @@ impl<'a> Monitor<'a> {
         if promises.brokers() > 1 {
             promises.store.peers().wake(promises.broker_id).await?;
         }
+        self.reported_at = Some(Instant::now());
         Ok(())
+    }
+
+    /// With a promise there is no rest, since only the journal tells of messages that were pushed in SQL.
+    fn is_at_rest(&self) -> bool {
+        let promises = self.promises;
+        let Ok(session) = promises.engine.session() else { return false };
+        promises.brokers() == 1
+            && self.session.ptr_eq(&Arc::downgrade(&session))
+            && !session.has_activity()
+            && !session.has_reports()
+            && !session.catalog().has_promises()
+            && promises.decisions.lock().latest.is_empty()
+            && promises.heartbeats.lock().current(Instant::now()).is_empty()
+            && self.changed_queues.is_empty()
     }
 
     /// After a failover, ids may stand for other groups and queues.

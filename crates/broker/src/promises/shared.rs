@@ -71,7 +71,7 @@ impl Promises {
         if let Some(decisions) = peers.hear(reports, Instant::now()) {
             self.decisions.lock().latest = decisions;
         }
-        self.engine.set_has_peers(peers.count() > 0);
+        self.engine.set_peers(peers.count());
     }
 
     /// Returns the consumer's share of the desired workers, if its group has a promise.

@@ -59,6 +59,10 @@ impl<W: Work> Batcher<W> {
         AwaitedReply { receiver, withdraw_from }.receive()
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.queue.lock().is_idle()
+    }
+
     pub(crate) fn statement_limit(&self) -> usize {
         self.0.queue.lock().statement_limit()
     }

@@ -165,6 +165,10 @@ impl<J: Job, R> JobQueue<J, R> {
         (self.limiter.limit() + 1).min(self.limits.statements)
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.senders == 0
+    }
+
     /// How long the first ordinary job has waited.
     pub(super) fn delay(&self, now: Instant) -> Duration {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)

@@ -64,6 +64,11 @@ impl Committer {
         Ok(self.commit(Commit { cursor_updates, ..Commit::default() }).await?.cursor_updates)
     }
 
+    /// Whether a plain commit would be sent at once, and by itself.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.plain.is_idle()
+    }
+
     pub(crate) fn statement_limit(&self) -> usize {
         self.plain.statement_limit()
     }

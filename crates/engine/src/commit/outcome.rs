@@ -1,3 +1,5 @@
+use freshq_protocol::Time;
+
 use crate::model::{EarlierTimer, KeyedRange, Offset};
 
 /// What came of one append, take or update.
@@ -16,11 +18,17 @@ impl<T> Outcome<T> {
     }
 }
 
+/// Where and when one request's messages were appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Landed {
+    pub(crate) first: Offset,
+    pub(crate) created_at: Time,
+}
+
 /// What came of each part of one request's commit, in the order given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outcomes {
-    /// With the offset of each one's first message.
-    pub(crate) appends: Vec<Outcome<Offset>>,
+    pub(crate) appends: Vec<Outcome<Landed>>,
     pub(crate) cursor_updates: Vec<Outcome<()>>,
     /// With each range as it is stored now.
     pub(crate) range_updates: Vec<Outcome<KeyedRange>>,

@@ -10,15 +10,12 @@ use crate::append::HeadCache;
 use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::follow::{Alarms, Positions, RowKey};
-use crate::group::Group;
+use crate::group::{Group, GroupState};
 use crate::model::{
-    Append, Appended, Commit, CursorKey, CursorUpdate, IdMap, KeyedRange, Offset, OpenRange, PartitionId, QueueId,
-    RangeKey, RangeUpdate, Segment, Take, Taken, Written,
+    Append, Appended, Commit, Cursor, CursorKey, CursorUpdate, IdMap, KeyedRange, Offset, OpenRange, QueueId, RangeKey,
+    RangeUpdate, Segment, Take, Taken, Written,
 };
 use crate::read::SegmentCache;
-
-/// On a queue with more groups, asking each where it stands would cost more than the memory that it frees.
-const MOST_GROUPS_TO_ASK: usize = 32;
 
 pub(crate) struct Recorder {
     pub(crate) context: Arc<Context>,
@@ -100,8 +97,12 @@ impl Recorder {
         let segment =
             Segment { first: head.end.back(frames.len()), created_at: head.created_at, frames: frames.clone() };
         self.segments.keep(partition.id, segment.clone());
+        let tell = |state: &mut GroupState| {
+            state.count_arrivals(frames.len());
+            state.appended(partition, &(segment.first..head.end), head.created_at, now)
+        };
         for group in groups {
-            if !group.change(now, |state| state.appended(partition, &segment, now)) {
+            if !group.change(now, tell) {
                 to_read.push(CursorKey { group: group.id(), partition: partition.id }.into());
             }
         }
@@ -110,13 +111,18 @@ impl Recorder {
     fn record_update(&self, update: &CursorUpdate, groups: &mut GroupsByQueue<'_>, now: Time) {
         let Some(group) = self.catalog.group(update.key.group) else { return };
         let partition = update.key.partition;
-        let oldest = || self.segments.created_at(partition, update.cursor.position);
-        if !group.change(now, |state| state.cursor_moved(update, oldest, now)) {
+        let stored = Cursor { version: update.cursor.version.next(), ..update.cursor.clone() };
+        let oldest = || update.progress.oldest.or_else(|| self.segments.created_at(partition, update.cursor.position));
+        let is_exact = group.change(now, |state| {
+            state.count_progress(update.progress);
+            state.cursor_moved(partition, stored, oldest, now)
+        });
+        if !is_exact {
             self.positions.mark_inexact(update.key);
         }
         if update.progress.completed > 0 {
             self.context.stats().completed.add(update.progress.completed);
-            self.drop_passed_segments(partition, update.cursor.position, groups.of(group.queue_id()));
+            self.segments.drop_passed(partition, update.cursor.position, groups.of(group.queue_id()));
         }
     }
 
@@ -151,19 +157,8 @@ impl Recorder {
         if update.progress.completed > 0 {
             self.context.stats().completed.add(update.progress.completed);
             // Messages that are still open do not count, or one stuck job would keep all after it in the cache.
-            self.drop_passed_segments(update.key.cursor.partition, update.base.end(), groups.of(group.queue_id()));
+            self.segments.drop_passed(update.key.cursor.partition, update.base.end(), groups.of(group.queue_id()));
         }
         was_known
-    }
-
-    /// Drops what lies before `offset` and before the cursor of every group.
-    fn drop_passed_segments(&self, partition: PartitionId, offset: Offset, groups: &[Arc<Group>]) {
-        if groups.len() > MOST_GROUPS_TO_ASK {
-            return;
-        }
-        let positions = groups.iter().filter_map(|group| group.read(|state| state.position(partition)));
-        if let Some(slowest) = positions.min() {
-            self.segments.drop_before(partition, slowest.min(offset));
-        }
     }
 }

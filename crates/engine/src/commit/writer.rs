@@ -14,13 +14,17 @@ use super::record::Recorder;
 use crate::batch::{Job, Lock, ROW_WEIGHT, Work};
 use crate::error::Result;
 use crate::follow::Follower;
-use crate::model::{Atomicity, Commit, Version, Written};
+use crate::memory::SMALL_BYTES;
+use crate::model::{Atomicity, Commit, JournalDetail, Version, Written};
 use crate::stats::Committed;
 use crate::storage::{LockedRows, StorageError, StorageResult};
 
 /// For this long after a statement has met a lock, each batch first asks which of its rows are locked. Asking
 /// always would cost a statement for each commit.
 const ASK_FOR_LOCKS: Duration = Duration::from_secs(1);
+/// Two brokers may need a message that a third has appended: one for its pop, and one for its ack. So with up to two
+/// peers, it costs less to give each all messages along with the journal than to let them ask for those they need.
+const MOST_PEERS_GIVEN_MESSAGES: usize = 2;
 
 pub(super) struct Reply {
     pub(super) outcomes: Outcomes,
@@ -95,7 +99,8 @@ impl Writer {
     }
 
     async fn write(&self, commits: &[Commit], locked: &LockedRows) -> StorageResult<Vec<Reply>> {
-        let merged = Merged::new(commits, locked, &*self.recorder);
+        let mut merged = Merged::new(commits, locked, &*self.recorder);
+        merged.commit.journal_detail = journal_detail(&merged.commit, self.recorder.context.resources.peers());
         if merged.commit.atomicity == Atomicity::Whole
             && let Some(obstacle) = merged.obstacle()
         {
@@ -125,7 +130,7 @@ impl Writer {
         match &outcome {
             Ok(written) => {
                 context.stats().add(&committed(commit, written, pushes, started.elapsed()));
-                context.resources.committed.notify_one();
+                context.resources.signals.note_commit(Instant::now());
             }
             Err(StorageError::Conflict | StorageError::Locked | StorageError::NotNow(_)) => {}
             Err(error) => context.stats().complain("a write failed", error),
@@ -134,6 +139,14 @@ impl Writer {
             self.follower.doubt(commit);
         }
         outcome
+    }
+}
+
+fn journal_detail(commit: &Commit, peers: usize) -> JournalDetail {
+    match peers {
+        0 => JournalDetail::Keys,
+        1..=MOST_PEERS_GIVEN_MESSAGES if commit.bytes() <= SMALL_BYTES => JournalDetail::Messages,
+        _ => JournalDetail::Results,
     }
 }
 

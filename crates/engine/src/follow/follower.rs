@@ -1,4 +1,4 @@
-//! Follows the journal. Its entries are only hints: whatever they name is read again.
+//! Follows the journal. An entry says what its commit did, or else names what must be read again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::alarms::Alarms;
+use super::news::News;
 use super::positions::{Positions, RowKey};
 use super::scans::Scans;
 use crate::batch::{Batcher, Job, Limits, Work};
@@ -42,10 +43,12 @@ struct Inner {
     context: Arc<Context>,
     catalog: Arc<Catalog>,
     positions: Arc<Positions>,
+    news: News,
     scans: Arc<Scans>,
     alarms: Arc<Alarms>,
     state: Mutex<State>,
     has_staged: Notify,
+    heard_commits: Notify,
 }
 
 struct State {
@@ -66,8 +69,7 @@ impl Follower {
     /// `start` is the first look at the journal.
     pub(crate) fn new(
         context: &Arc<Context>,
-        catalog: &Arc<Catalog>,
-        positions: &Arc<Positions>,
+        news: News,
         scans: &Arc<Scans>,
         alarms: &Arc<Alarms>,
         start: Changes,
@@ -84,12 +86,14 @@ impl Follower {
         };
         let inner = Arc::new(Inner {
             context: context.clone(),
-            catalog: catalog.clone(),
-            positions: positions.clone(),
+            catalog: news.catalog.clone(),
+            positions: news.positions.clone(),
+            news,
             scans: scans.clone(),
             alarms: alarms.clone(),
             state: Mutex::new(state),
             has_staged: Notify::new(),
+            heard_commits: Notify::new(),
         });
         Self { batcher: Batcher::new(context, Limits::ONE_AT_A_TIME, inner.clone()), inner }
     }
@@ -101,8 +105,18 @@ impl Follower {
 
     /// Follows a change that this broker made to the catalog: it reads the change, and the others are told to.
     pub(crate) async fn publish(&self) -> Result<()> {
-        self.inner.context.resources.committed.notify_one();
+        self.inner.context.resources.signals.note_catalog_change();
         self.sync().await
+    }
+
+    /// Returns after a look that found another broker's commit. Looks since the last call count.
+    pub(crate) async fn heard_commits(&self) {
+        self.inner.heard_commits.notified().await;
+    }
+
+    /// How long ago the last look that succeeded began.
+    pub(crate) fn age(&self) -> Duration {
+        self.inner.state.lock().synced_at.elapsed()
     }
 
     /// Whether it has missed nothing that happened more than `age` ago.
@@ -130,8 +144,8 @@ impl Follower {
         self.inner.alarms.note(commit.dues());
     }
 
-    pub(crate) async fn refresh_inexact(&self) -> Result<()> {
-        self.inner.positions.refresh(self.inner.positions.take_inexact()).await
+    pub(crate) fn has_reports(&self) -> bool {
+        !self.inner.state.lock().reports.is_empty()
     }
 
     pub(crate) fn take_reports(&self) -> Vec<String> {
@@ -258,6 +272,10 @@ impl Inner {
             let records = storage.groups(&Vec::from_iter(changes.groups.iter().copied())).await?;
             self.scans.add(self.catalog.replace_groups(records));
         }
+        if changes.has_commits() {
+            self.heard_commits.notify_one();
+        }
+        self.news.take_in(&mut changes, self.context.now());
         changes.partitions.extend(&start.doubtful_partitions);
         self.positions.load_partitions(&changes.partitions).await?;
         let mut rows = start.doubtful_rows.clone();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::batch::{Batcher, Job, Limits, ROW_WEIGHT, Work};
 use crate::catalog::Catalog;
@@ -60,6 +61,7 @@ struct Loader {
     doubtful: Mutex<BTreeSet<RowKey>>,
     /// Positions where only the time of the oldest message may be too early, which can wait a second.
     inexact: Mutex<BTreeSet<CursorKey>>,
+    has_inexact: Notify,
 }
 
 impl Positions {
@@ -69,6 +71,7 @@ impl Positions {
             catalog: catalog.clone(),
             doubtful: Mutex::default(),
             inexact: Mutex::default(),
+            has_inexact: Notify::new(),
         });
         Self { batcher: Batcher::new(context, Limits::SHARED, loader.clone()), loader }
     }
@@ -91,6 +94,12 @@ impl Positions {
 
     pub(crate) fn mark_inexact(&self, key: CursorKey) {
         self.loader.inexact.lock().insert(key);
+        self.loader.has_inexact.notify_one();
+    }
+
+    /// Returns once any has been marked as inexact since the last call.
+    pub(crate) async fn marked_inexact(&self) {
+        self.loader.has_inexact.notified().await;
     }
 
     pub(super) fn has_doubtful(&self) -> bool {
@@ -102,7 +111,7 @@ impl Positions {
     }
 
     /// Those that still have a backlog.
-    pub(super) fn take_inexact(&self) -> Vec<RowKey> {
+    pub(crate) fn take_inexact(&self) -> Vec<RowKey> {
         let keys = std::mem::take(&mut *self.loader.inexact.lock());
         let is_behind = |key: &CursorKey| {
             let group = self.loader.catalog.group(key.group);

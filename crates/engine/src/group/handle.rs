@@ -11,6 +11,7 @@ use super::figures::{Backlog, LongestWait, PartitionBacklog, Stage};
 use super::meter::Reading;
 use super::notifiers::Notifiers;
 use super::schedule::Schedule;
+use super::standby::{Standby, Ticket};
 use super::state::GroupState;
 use crate::model::{Cursor, GroupId, GroupRecord, Offset, PartitionId, Queue, QueueId};
 
@@ -187,6 +188,15 @@ impl Group {
             Some(name) => self.guarded.lock().partition_notifiers.get_or_add(name.into()),
             None => self.notifier.clone(),
         }
+    }
+
+    pub(crate) fn add_standby(&self, standby: Standby) -> Ticket {
+        self.guarded.lock().state.standbys_mut().add(standby)
+    }
+
+    /// Returns false if a push has taken it.
+    pub(crate) fn withdraw_standby(&self, ticket: Ticket) -> bool {
+        self.guarded.lock().state.standbys_mut().withdraw(ticket)
     }
 
     pub(crate) fn mark_scanned(&self) {

@@ -12,6 +12,7 @@ mod meter;
 mod notifiers;
 pub(crate) mod ordered;
 mod schedule;
+pub(crate) mod standby;
 mod state;
 pub(crate) mod unordered;
 mod wakeups;

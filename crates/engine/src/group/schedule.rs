@@ -9,6 +9,9 @@ use tokio::sync::Notify;
 use crate::due::DueList;
 use crate::model::{GroupId, IdMap, QueueId};
 
+/// The idle partitions are counted each time that groups have taken in this many more.
+const MANY_PARTITIONS: usize = 20_000;
+
 #[derive(Default)]
 pub(crate) struct Schedule {
     /// When a lease or a delay of each group ends.
@@ -18,6 +21,7 @@ pub(crate) struct Schedule {
     active: Mutex<IdMap<GroupId, QueueId>>,
     /// Partitions that groups have begun to keep in memory since the idle ones were last counted.
     partitions_added: AtomicUsize,
+    pub(crate) has_added_many_partitions: Notify,
 }
 
 impl Schedule {
@@ -41,16 +45,18 @@ impl Schedule {
         self.active.lock().insert(group, queue);
     }
 
+    pub(crate) fn has_active(&self) -> bool {
+        !self.active.lock().is_empty()
+    }
+
     pub(crate) fn take_active(&self) -> IdMap<GroupId, QueueId> {
         std::mem::take(&mut self.active.lock())
     }
 
     pub(super) fn count_added_partitions(&self, count: usize) {
-        self.partitions_added.fetch_add(count, Relaxed);
-    }
-
-    /// Says whether at least `count` were added, and if so starts counting again.
-    pub(crate) fn take_added_partitions(&self, count: usize) -> bool {
-        self.partitions_added.fetch_update(Relaxed, Relaxed, |added| (added >= count).then_some(0)).is_ok()
+        if self.partitions_added.fetch_add(count, Relaxed) + count >= MANY_PARTITIONS {
+            self.partitions_added.store(0, Relaxed);
+            self.has_added_many_partitions.notify_one();
+        }
     }
 }

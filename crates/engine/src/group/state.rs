@@ -1,20 +1,21 @@
 //! A group's settings, its backlog and its meter. Each method takes an event and `now`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use freshq_protocol::Time;
 
-use super::backlog::{ClaimEnding, CursorView, HoldRules, Partitions};
+use super::backlog::{ClaimEnding, CursorView, HoldRules, Partitions, Reserved};
 use super::figures::{Backlog, LongestWait, PartitionBacklog};
 use super::leased::LeasedMessages;
 use super::meter::{Meter, Reading};
 use super::ordered::Reservation;
+use super::standby::{Standby, Standbys};
 use super::unordered::{OpenRanges, Selected, Selection, Selector};
 use super::wakeups::Wakeups;
 use super::wanted::PopLimits;
 use crate::model::{
-    Cursor, CursorKey, CursorUpdate, GroupRecord, LeaseId, Offset, Partition, PartitionId, Position, Progress, Queue,
-    Segment,
+    Cursor, CursorKey, GroupRecord, LeaseId, Offset, Partition, PartitionId, Position, Progress, Queue,
 };
 
 pub(crate) struct GroupState {
@@ -25,6 +26,7 @@ pub(crate) struct GroupState {
     /// In an unordered queue, the open messages before them.
     ranges: OpenRanges,
     returned_go_first: bool,
+    standbys: Standbys,
     /// As it was at the end of the last change.
     flow: Flow,
     meter: Meter,
@@ -45,6 +47,7 @@ impl GroupState {
             partitions: Partitions::new(HoldRules::of(&queue), now),
             ranges: OpenRanges::default(),
             returned_go_first: false,
+            standbys: Standbys::default(),
             flow: Flow::Everything,
             meter: Meter::new(now),
             queue,
@@ -72,6 +75,14 @@ impl GroupState {
         &mut self.ranges
     }
 
+    pub(crate) fn has_standby(&self) -> bool {
+        self.standbys.first().is_some()
+    }
+
+    pub(super) fn standbys_mut(&mut self) -> &mut Standbys {
+        &mut self.standbys
+    }
+
     pub(crate) fn reconfigure(&mut self, queue: Arc<Queue>, record: Arc<GroupRecord>, now: Time) {
         self.partitions.set_rules(HoldRules::of(&queue), now);
         self.queue = queue;
@@ -87,27 +98,28 @@ impl GroupState {
         self.partitions.forget(partition, now);
     }
 
-    /// Notes a segment that this broker appended. Returns false if the group's position there must be read.
-    pub(crate) fn appended(&mut self, partition: &Partition, segment: &Segment, now: Time) -> bool {
-        self.meter.reading.arrived += segment.frames.len() as f64;
+    /// Notes a new segment. Returns false if the group's position there must be read.
+    pub(crate) fn appended(
+        &mut self,
+        partition: &Partition,
+        offsets: &Range<Offset>,
+        created_at: Time,
+        now: Time,
+    ) -> bool {
         // Whether the group is to read it depends on whether it has a cursor, which only the storage knows.
-        if segment.created_at < self.record.start_at {
-            return false;
-        }
-        self.partitions.appended(partition, segment, now)
+        created_at >= self.record.start_at && self.partitions.appended(partition, offsets, created_at, now)
     }
 
-    /// Notes an update that this broker committed. `oldest` is asked when the message now at the cursor was
-    /// created. Returns false if that stays unknown, so that the position should be read again.
+    /// Notes a cursor that was committed. `oldest` is asked when the message now at the cursor was created. Returns
+    /// false if that stays unknown, so that the position should be read again.
     pub(crate) fn cursor_moved(
         &mut self,
-        update: &CursorUpdate,
+        partition: PartitionId,
+        cursor: Cursor,
         oldest: impl FnOnce() -> Option<Time>,
         now: Time,
     ) -> bool {
-        self.count_progress(update.progress);
-        let stored = Cursor { version: update.cursor.version.next(), ..update.cursor.clone() };
-        self.partitions.cursor_moved(update.key.partition, stored, || update.progress.oldest.or_else(oldest), now)
+        self.partitions.cursor_moved(partition, cursor, oldest, now)
     }
 
     /// Sets aside ready partitions of an ordered queue for a pop, or only the one with this name. Each must be
@@ -116,15 +128,22 @@ impl GroupState {
         if self.is_paused() {
             return Vec::new();
         }
-        let reserved = self.partitions.reserve(only, wanted, now).into_iter().map(|reserved| Reservation {
-            key: CursorKey { group: self.record.id, partition: reserved.partition },
-            partition_name: reserved.name,
-            queue: self.queue.clone(),
-            group: self.record.clone(),
-            cursor: reserved.cursor,
-            up_to: reserved.up_to,
-        });
-        reserved.collect()
+        self.partitions.reserve(only, wanted, now).into_iter().map(|reserved| self.reservation(reserved)).collect()
+    }
+
+    /// Sets aside `count` messages that are about to be appended, for the pop that has stood by the longest. They too
+    /// must be released.
+    pub(crate) fn reserve_ahead(
+        &mut self,
+        partition: PartitionId,
+        count: usize,
+        now: Time,
+    ) -> Option<(Standby, Reservation)> {
+        if self.is_paused() || self.record.start_at > now || self.standbys.first()?.most_messages < count {
+            return None;
+        }
+        let reserved = self.partitions.reserve_ahead(partition, count, now)?;
+        Some((self.standbys.take_first()?, self.reservation(reserved)))
     }
 
     /// The same for the messages of an unordered queue. The returned ones are released through [`OpenRanges`].
@@ -165,6 +184,11 @@ impl GroupState {
 
     pub(crate) fn drop_idle_partitions(&mut self) {
         self.partitions.drop_idle();
+    }
+
+    /// Each broker counts only the messages that it has appended itself.
+    pub(crate) fn count_arrivals(&mut self, messages: usize) {
+        self.meter.reading.arrived += messages as f64;
     }
 
     pub(crate) fn count_progress(&mut self, progress: Progress) {
@@ -298,6 +322,17 @@ impl GroupState {
             Flow::OnlyReturned
         } else {
             Flow::Everything
+        }
+    }
+
+    fn reservation(&self, reserved: Reserved) -> Reservation {
+        Reservation {
+            key: CursorKey { group: self.record.id, partition: reserved.partition },
+            partition_name: reserved.name,
+            queue: self.queue.clone(),
+            group: self.record.clone(),
+            cursor: reserved.cursor,
+            up_to: reserved.up_to,
         }
     }
 

@@ -17,6 +17,7 @@ use super::update::{Condition, Progress};
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
     pub atomicity: Atomicity,
+    pub journal_detail: JournalDetail,
     pub appends: Vec<Append>,
     pub cursor_updates: Vec<CursorUpdate>,
     pub range_updates: Vec<RangeUpdate>,
@@ -45,6 +46,19 @@ pub enum Atomicity {
     Whole,
 }
 
+/// How much the journal is to tell other brokers of a commit, from least to most. More than keys is told only of a
+/// commit whose parts apply each by itself, and are all appends or cursor updates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JournalDetail {
+    /// Which rows to read again.
+    #[default]
+    Keys,
+    /// The offsets that were appended, and the new cursors.
+    Results,
+    /// The same, and the messages.
+    Messages,
+}
+
 impl Commit {
     /// An empty commit that will apply whole or not at all.
     pub fn whole() -> Self {
@@ -64,6 +78,11 @@ impl Commit {
             + self.timer_changes.len()
             + self.fired.len()
             + self.ticks.len()
+    }
+
+    /// Whether it has no part but appends and cursor updates.
+    pub fn is_plain(&self) -> bool {
+        self.atomicity == Atomicity::EachPart && self.takes.is_empty() && self.range_updates.is_empty()
     }
 
     pub fn appends_to(&self) -> impl Iterator<Item = PartitionId> {

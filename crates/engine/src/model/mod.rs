@@ -14,7 +14,7 @@ mod timer;
 mod update;
 
 pub use catalog::{GroupRecord, NewQueue, Queue, QueueRecord, Selector, StartMode, Subscription};
-pub use commit::{Append, Appended, Atomicity, Commit, CursorUpdate, Written};
+pub use commit::{Append, Appended, Atomicity, Commit, CursorUpdate, JournalDetail, Written};
 pub use cursor::{Cursor, CursorKey, Hold, Lease, Position};
 pub use dead_letter::{DeadLetter, DeadLetterFilter, DeadLetterSize, NewDeadLetter};
 pub use frames::{Frame, Frames, IdHash};

@@ -2,12 +2,15 @@
 
 use freshq_protocol::Time;
 
-/// What must be true of a stored lease or rest. The storage's clock decides, whatever a broker believes.
+/// What must be true for an update to apply. Of a lease or a rest, the storage's clock decides, whatever a broker believes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     None,
     HoldIsLive,
     HoldHasEnded,
+    /// For a cursor in a [plain](super::Commit::is_plain) commit: it reaches, with its lease, just to the end of a
+    /// segment that the same commit appends.
+    JustAppended,
 }
 
 /// What the engine notes once an update has been applied. It is not stored.

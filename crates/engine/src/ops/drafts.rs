@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::register::ensure_queues;
 use crate::append::{Checked, Draft, Duplicates, Head, Incoming, Part, Placed, Reread, WantedPartition};
-use crate::commit::Outcome;
+use crate::commit::{Landed, Outcome};
 use crate::error::Result;
 use crate::model::{Append, Commit, EarlierTimer, NewQueue, Offset, Queue};
 use crate::retry::Retries;
@@ -96,7 +96,7 @@ pub(super) fn appends_of(drafts: &[PartDraft]) -> Vec<Append> {
 pub(super) fn place(
     parts: &[Part<'_>],
     drafts: &[PartDraft],
-    outcomes: &[Outcome<Offset>],
+    outcomes: &[Outcome<Landed>],
     placed: &mut [Placed],
 ) -> Vec<bool> {
     let mut outcomes = outcomes.iter().copied();
@@ -104,8 +104,8 @@ pub(super) fn place(
     for PartDraft { part_index, draft } in drafts {
         let mut first_new = Offset::default();
         if draft.append.is_some() {
-            let Some(Outcome::Applied(first)) = outcomes.next() else { continue };
-            first_new = first;
+            let Some(Outcome::Applied(landed)) = outcomes.next() else { continue };
+            first_new = landed.first;
         }
         for (index, place) in parts[*part_index].indexes.iter().zip(draft.places(first_new)) {
             placed[*index] = place;

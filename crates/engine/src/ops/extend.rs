@@ -1,5 +1,3 @@
-use std::sync::atomic::Ordering::Relaxed;
-
 use freshq_protocol::Time;
 use uuid::Uuid;
 
@@ -19,7 +17,7 @@ struct Deadline {
 pub(crate) async fn extend(session: &Session, tenant: Uuid, lease: Lease, seconds: u32) -> Result<Vec<Time>> {
     let wanted_until = session.now().plus(seconds.into());
     let mut commit = all_under(session, tenant, lease).await?;
-    if commit.rows() == 0 || session.context.resources.has_peers.load(Relaxed) {
+    if commit.rows() == 0 || session.context.resources.peers() > 0 {
         session.sync().await?;
         commit = all_under(session, tenant, lease).await?;
     }

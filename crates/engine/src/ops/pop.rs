@@ -1,7 +1,6 @@
 //! A pop reserves what is ready and claims it. If nothing is, it parks until something may be.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use freshq_protocol::limits;
@@ -10,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::claim::{Claimed, OrderedClaim, PAUSE_WHILE_LOCKED, Pick, Slot, UnorderedClaim, run_to_its_end};
+use super::claim::{Claimed, OrderedClaim, PAUSE_WHILE_LOCKED, Pick, Slot, StandingBy, UnorderedClaim, run_to_its_end};
 use super::delivery::Delivery;
 use super::subscribe::{Source, Subscriber};
 use crate::error::{Error, Result};
@@ -122,20 +121,36 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
             parking_place = Some(place.map_err(|_| Error::Overloaded("too many pops are waiting"))?);
             resources.pop_parked.notify_one();
         }
-        let parked = parked.insert(Parked::new(session, pop, groups));
+        let mut standing_by = stand_by(pop, &groups);
+        let waiting = parked.insert(Parked::new(session, pop, groups));
         tokio::select! {
             biased;
-            () = parked.woken() => {}
+            Some(()) = OptionFuture::from(standing_by.as_mut().map(StandingBy::answered)) => {}
+            () = waiting.woken() => {}
             Some(()) = queues_changed => {}
             () = sleep_until(deadline) => {}
             () = resources.stopping.cancelled() => {}
         }
+        if let Some(taken) = standing_by.filter(|standing_by| !standing_by.withdraw()) {
+            // If this pop was woken for other work, another one gets that.
+            parked = None;
+            if let Some(delivery) = taken.delivery().await? {
+                return Ok(Some(delivery));
+            }
+        }
     }
+}
+
+/// Lets a push claim for the pop, if that takes any partition of one ordered queue and waits for no fuller batch.
+fn stand_by(pop: &Pop<'_>, groups: &[Arc<Group>]) -> Option<StandingBy> {
+    let ([group], None) = (groups, pop.source.partition()) else { return None };
+    let is_eager = group.is_ordered() && group.read(|state| state.queue().options.min_pop_wait_time == 0);
+    is_eager.then(|| StandingBy::new(group, pop.wanted.messages(), pop.terms, pop.counts_as_worker))
 }
 
 fn may_have_missed_something(session: &Session, is_last_look: bool) -> bool {
     // A client may have just pushed through another broker, and expects to get that message here.
-    let needs_the_latest = is_last_look && session.context.resources.has_peers.load(Relaxed);
+    let needs_the_latest = is_last_look && session.context.resources.peers() > 0;
     needs_the_latest || !session.follower.is_fresher_than(EMPTY_IS_TRUE_FOR)
 }
 

@@ -1,12 +1,14 @@
+use std::sync::Arc;
+
+use super::claim::append_and_hand_over;
 use super::drafts::{appends_of, draft, place};
 use crate::append::{Duplicates, Message, Part, Placed, sort_by_partition};
 use crate::error::Result;
-use crate::model::Commit;
 use crate::retry::Retries;
 use crate::session::Session;
 
 /// Each partition takes all of its share or none. A share that has been committed is never sent again.
-pub(crate) async fn push(session: &Session, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
+pub(crate) async fn push(session: &Arc<Session>, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
     let mut pending = sort_by_partition(messages)?;
     let part_count = pending.len();
     let mut placed = vec![Placed::default(); messages.len()];
@@ -15,7 +17,7 @@ pub(crate) async fn push(session: &Session, messages: &[Message<'_>]) -> Result<
     Ok(placed)
 }
 
-async fn push_until_done(session: &Session, pending: &mut Vec<Part<'_>>, placed: &mut [Placed]) -> Result<()> {
+async fn push_until_done(session: &Arc<Session>, pending: &mut Vec<Part<'_>>, placed: &mut [Placed]) -> Result<()> {
     let mut retries = Retries::default();
     loop {
         match try_push(session, pending, placed, &retries).await {
@@ -28,13 +30,13 @@ async fn push_until_done(session: &Session, pending: &mut Vec<Part<'_>>, placed:
 
 /// Leaves in `pending` the parts that were not stored.
 async fn try_push(
-    session: &Session,
+    session: &Arc<Session>,
     pending: &mut Vec<Part<'_>>,
     placed: &mut [Placed],
     retries: &Retries,
 ) -> Result<()> {
     let drafts = draft(session, pending, Duplicates::Drop, retries).await?;
-    let outcomes = session.committer.commit(Commit { appends: appends_of(&drafts), ..Commit::default() }).await?;
+    let outcomes = append_and_hand_over(session, appends_of(&drafts)).await?;
     let is_stored = place(pending, &drafts, &outcomes.appends, placed);
     for (part, is_stored) in std::mem::take(pending).into_iter().zip(is_stored) {
         if !is_stored {

@@ -1,15 +1,19 @@
 //! Recent segments, decompressed. One goes when every group has passed it, or when the budget is full.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use freshq_protocol::Time;
 use parking_lot::Mutex;
 
 use super::chunks::chunks_from;
+use crate::group::Group;
 use crate::model::{IdMap, IdSet, Offset, PartitionId, Segment, Span};
 
 /// Entries of partitions that are no longer cached are swept out once they outnumber the others by this many.
 const STALE_ENTRIES_TOLERATED: usize = 1000;
+/// On a queue with more groups, asking each where it stands would cost more than the memory that it frees.
+const MOST_GROUPS_TO_ASK: usize = 32;
 
 pub(crate) struct SegmentCache {
     budget: usize,
@@ -60,7 +64,18 @@ impl SegmentCache {
         }
     }
 
-    pub(crate) fn drop_before(&self, partition: PartitionId, offset: Offset) {
+    /// Drops what lies before `offset` and before the cursor of every one of the queue's groups.
+    pub(crate) fn drop_passed(&self, partition: PartitionId, offset: Offset, groups: &[Arc<Group>]) {
+        if groups.len() > MOST_GROUPS_TO_ASK {
+            return;
+        }
+        let positions = groups.iter().filter_map(|group| group.read(|state| state.position(partition)));
+        if let Some(slowest) = positions.min() {
+            self.drop_before(partition, slowest.min(offset));
+        }
+    }
+
+    fn drop_before(&self, partition: PartitionId, offset: Offset) {
         let mut contents = self.contents.lock();
         contents.remove(partition, |cached| 0..cached.index_of(offset));
         if contents.eviction_order.len() > 2 * contents.partitions.len() + STALE_ENTRIES_TOLERATED {
@@ -140,8 +155,6 @@ impl CachedPartition {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::model::Frame;
 

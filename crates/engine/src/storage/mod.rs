@@ -8,7 +8,7 @@ mod types;
 pub use contract::Storage;
 pub use in_memory::{Backup, Fate, Link, MemoryStorage, Trip};
 pub use types::{
-    BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, NextDue,
-    OldestMessage, OpenHead, PageLimits, Priority, RangePage, ReadEnd, ReadRequest, SeekTarget, Snapshot, SpanRead,
-    StagedMessage, StorageError, StorageResult, SweepPlace, WantedHead,
+    BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, NewCursor,
+    NewSegment, NextDue, OldestMessage, OpenHead, PageLimits, Priority, RangePage, ReadEnd, ReadRequest, SeekTarget,
+    Snapshot, SpanRead, StagedMessage, StorageError, StorageResult, SweepPlace, WantedHead,
 };

@@ -1,13 +1,15 @@
 //! The arguments and results of the storage's methods.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use freshq_protocol::Time;
 use uuid::Uuid;
 
 use crate::model::{
-    CursorKey, Damage, Epoch, GroupId, IdHash, IdSet, LaneDue, Offset, PartitionId, Position, QueueId, RangeKey,
-    Schedule, ScheduleId, Segment, Span, StagedId, StoredRange, Timer, TimerKey, Version,
+    Cursor, CursorKey, Damage, Epoch, Frames, GroupId, IdHash, IdSet, LaneDue, Offset, Partition, PartitionId,
+    Position, QueueId, RangeKey, Schedule, ScheduleId, Segment, Span, StagedId, StoredRange, Timer, TimerKey, Version,
 };
 
 pub type StorageResult<T> = Result<T, StorageError>;
@@ -56,7 +58,7 @@ pub enum Priority {
 #[derive(Clone, Debug)]
 pub struct WantedHead {
     pub queue: QueueId,
-    pub name: std::sync::Arc<str>,
+    pub name: Arc<str>,
     /// Ids of messages from this time on still count as duplicates.
     pub window_from: Time,
 }
@@ -185,7 +187,24 @@ pub enum SeekTarget {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot(pub String);
 
-/// What has changed since an earlier snapshot. It only says what to read again.
+/// A segment that another broker has appended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewSegment {
+    pub partition: Partition,
+    pub offsets: Range<Offset>,
+    pub created_at: Time,
+    /// They may be left out for any reason.
+    pub frames: Option<Arc<Frames>>,
+}
+
+/// A cursor as another broker has written it. It may have been replaced since.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewCursor {
+    pub key: CursorKey,
+    pub cursor: Cursor,
+}
+
+/// What has changed since an earlier snapshot. Its sets only say what to read again.
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     /// To ask from next time.
@@ -200,6 +219,9 @@ pub struct Changes {
     /// These were appended to, or lost messages to retention.
     pub partitions: BTreeSet<PartitionId>,
     pub cursors: BTreeSet<CursorKey>,
+    /// What commits did that [tell more than keys](crate::model::JournalDetail), in no order.
+    pub new_segments: Vec<NewSegment>,
+    pub new_cursors: Vec<NewCursor>,
     /// These were created, changed or deleted.
     pub ranges: BTreeSet<RangeKey>,
     /// Timers or schedules were set for these times.
@@ -208,6 +230,14 @@ pub struct Changes {
     pub reports: Vec<String>,
     /// The lowest id among the newly staged messages.
     pub first_staged: Option<StagedId>,
+}
+
+impl Changes {
+    /// Whether any message, cursor or range has changed.
+    pub(crate) fn has_commits(&self) -> bool {
+        let has_results = !self.new_segments.is_empty() || !self.new_cursors.is_empty();
+        has_results || !self.partitions.is_empty() || !self.cursors.is_empty() || !self.ranges.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

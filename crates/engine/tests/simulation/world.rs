@@ -80,7 +80,8 @@ impl World {
                 break engine;
             }
         };
-        engine.set_has_peers(true);
+        // With many peers, commits tell less of what they did.
+        engine.set_peers(fastrand::usize(1..5));
         let broker = Rc::new(Broker { engine, network, crashed: CancellationToken::new() });
         let running = broker.clone();
         tokio::task::spawn_local(async move {

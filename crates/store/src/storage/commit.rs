@@ -4,14 +4,14 @@ use std::time::SystemTime;
 
 use freshq_engine::in_proportion_to;
 use freshq_engine::model::{
-    Append, Appended, Atomicity, Commit, Condition, CursorKey, CursorUpdate, Epoch, GroupId, NewDeadLetter, Offset,
-    PartitionId, Take, Version, WriterId, Written,
+    Append, Appended, Atomicity, Commit, Condition, CursorKey, CursorUpdate, Epoch, GroupId, JournalDetail,
+    NewDeadLetter, Offset, PartitionId, Take, Version, WriterId, Written,
 };
 use freshq_engine::storage::{LockedRows, OpenHead, StorageError, StorageResult, WantedHead};
 use tokio_postgres::Row;
 
 use super::cursor_row::{HoldColumns, trouble_column};
-use super::{ranges, timers};
+use super::{note_format, ranges, timers};
 use crate::database::{Call, Class, Database, Params, array, column, index_of, sql_time};
 use crate::segment_format::{encode, id_bytes};
 
@@ -84,9 +84,11 @@ impl Function {
     }
 
     fn statement(self, arguments: &str) -> String {
+        // A procedure takes a placeholder for each of its results.
+        const RESULTS: &str = "null, null, null, null, null";
         match self {
-            Self::Append => format!("select * from freshq.write_append({arguments})"),
-            Self::Parts => format!("select * from freshq.write_parts({arguments})"),
+            Self::Append => format!("call freshq.write_segment({arguments}, {RESULTS})"),
+            Self::Parts => format!("call freshq.write_log({arguments}, {RESULTS})"),
             Self::Whole => format!("select * from freshq.write_whole({arguments})"),
             Self::JobParts => {
                 format!("select (written).*, updated_ranges, taken from freshq.write_job_parts({arguments})")
@@ -122,8 +124,15 @@ impl<'a> Parts<'a> {
     fn add_to(&self, call: &mut Call<'a>, function: Function) {
         let commit = self.commit;
         match function {
-            Function::Append => call.values(append_fields(&commit.appends[0])),
-            Function::Parts => self.add_log_parts(call, Call::values),
+            Function::Append => {
+                self.add_note(call);
+                call.values(append_fields(&commit.appends[0]));
+            }
+            Function::Parts => {
+                self.add_note(call);
+                self.add_log_parts(call, Call::values);
+                call.value(self.handed_over());
+            }
             Function::Whole => self.add_whole_log_parts(call, Call::values),
             Function::JobParts => {
                 self.add_log_parts(call, Call::composite);
@@ -140,6 +149,19 @@ impl<'a> Parts<'a> {
                 call.values(timers::due_columns(&commit.dues()));
             }
         }
+    }
+
+    fn add_note(&self, call: &mut Call<'a>) {
+        let detail = self.commit.journal_detail;
+        let note = || note_format::encode(&self.appends.items, &self.cursor_updates.items);
+        call.value((detail >= JournalDetail::Results).then(note));
+        call.value((detail >= JournalDetail::Messages).then(|| self.commit.bytes() as i32));
+    }
+
+    /// The ordinals of the cursor updates that depend on an append.
+    fn handed_over(&self) -> Vec<i64> {
+        let updates = (1..).zip(&self.cursor_updates.items);
+        updates.filter(|(_, update)| update.condition == Condition::JustAppended).map(|(ordinal, _)| ordinal).collect()
     }
 
     fn add_log_parts(&self, call: &mut Call<'a>, add_columns: AddColumns<'a>) {
@@ -239,7 +261,7 @@ fn append_columns(appends: &[&Append]) -> Params<'static> {
 
 fn cursor_columns(updates: &[&CursorUpdate]) -> Params<'static> {
     let hold_is_live = |condition| match condition {
-        Condition::None => None,
+        Condition::None | Condition::JustAppended => None,
         Condition::HoldIsLive => Some(true),
         Condition::HoldHasEnded => Some(false),
     };

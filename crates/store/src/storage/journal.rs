@@ -1,24 +1,35 @@
 //! How a broker learns what others have committed.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use freshq_engine::model::{
-    CursorKey, Epoch, GroupId, Lane, LaneDue, PartitionId, QueueId, RangeId, RangeKey, StagedId, TimerName, WriterId,
+    CursorKey, Epoch, GroupId, Lane, LaneDue, Offset, Partition, PartitionId, QueueId, RangeId, RangeKey, StagedId,
+    TimerName, WriterId,
 };
-use freshq_engine::storage::{Changes, Snapshot, StagedMessage, StorageResult};
+use freshq_engine::storage::{Changes, NewCursor, NewSegment, Snapshot, StagedMessage, StorageResult};
 use freshq_protocol::Time;
 use tokio_postgres::Row;
 
-use crate::database::{Class, Database, array, time};
+use super::note_format::{self, Note, NotedAppend};
+use crate::database::{Class, Database, array, index_of, time};
+use crate::segment_format::decode;
+
+/// One look at the journal brings this much of other brokers' messages at most. The rest is read when it is needed.
+const MOST_SEGMENT_BYTES: i64 = 4 << 20;
 
 pub(crate) async fn changes(database: &Database, reader: WriterId, since: Option<&Snapshot>) -> StorageResult<Changes> {
     let since = since.map(|snapshot| snapshot.0.as_str());
     let mut changes = Changes::default();
-    let sql = "select snapshot, epoch, moment, first_staged, (entry).* from freshq.changes_since($1, $2)";
-    for row in database.query(Class::Messages, sql, &[&reader.0, &since]).await? {
+    let sql =
+        "select snapshot, epoch, moment, first_staged, frame_sets, (entry).* from freshq.read_journal($1, $2, $3)";
+    for row in database.query(Class::Messages, sql, &[&reader.0, &since, &MOST_SEGMENT_BYTES]).await? {
         // One row has the snapshot and the clock, and each of the others is an entry of the journal.
         let Some(snapshot) = row.get("snapshot") else {
-            add_entry(&row, &mut changes);
+            match row.get::<_, Option<&[u8]>>("note").and_then(note_format::decode) {
+                Some(note) => add_results(&row, &note, &mut changes),
+                None => add_entry(&row, &mut changes),
+            }
             continue;
         };
         changes.snapshot = Snapshot(snapshot);
@@ -29,6 +40,37 @@ pub(crate) async fn changes(database: &Database, reader: WriterId, since: Option
     Ok(changes)
 }
 
+/// For an entry that says what its commit did.
+fn add_results(row: &Row, note: &Note<'_>, changes: &mut Changes) {
+    let partitions: Vec<i64> = array(row, "partitions");
+    let ends: Vec<i64> = array(row, "nexts");
+    let times: Vec<SystemTime> = array(row, "times");
+    let frame_sets = row.get::<_, Option<Vec<Option<&[u8]>>>>("frame_sets").unwrap_or_default();
+    for (place, ordinal) in array(row, "appended").into_iter().enumerate() {
+        let NotedAppend { queue, partition_name, messages } = note.appends[index_of(ordinal)];
+        let end = Offset(ends[place]);
+        // If it is damaged, the pop that needs it says so.
+        let frames = frame_sets.get(place).copied().flatten().and_then(|stored| decode(stored).ok());
+        changes.new_segments.push(NewSegment {
+            partition: Partition { id: PartitionId(partitions[place]), queue, name: partition_name.into() },
+            offsets: end.back(messages)..end,
+            created_at: times[place].into(),
+            frames: frames.filter(|frames| frames.len() == messages).map(Arc::new),
+        });
+    }
+
+    let groups: Vec<i32> = array(row, "groups");
+    let cursor_partitions: Vec<i64> = array(row, "cursors");
+    for index in array(row, "moved").into_iter().map(index_of) {
+        let key = CursorKey { group: GroupId(groups[index]), partition: PartitionId(cursor_partitions[index]) };
+        match note.cursors[index] {
+            Some(cursor) => changes.new_cursors.push(NewCursor { key, cursor: cursor.into() }),
+            None => _ = changes.cursors.insert(key),
+        }
+    }
+}
+
+/// For an entry that only names what has changed.
 fn add_entry(row: &Row, changes: &mut Changes) {
     let groups: Vec<i32> = array(row, "groups");
     match row.get::<_, Option<i32>>("queue") {

@@ -6,6 +6,7 @@ mod cursor_row;
 pub(crate) mod dead_letters;
 pub(crate) mod journal;
 pub(crate) mod messages;
+mod note_format;
 pub(crate) mod positions;
 mod range_format;
 pub(crate) mod ranges;

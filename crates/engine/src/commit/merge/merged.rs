@@ -6,8 +6,10 @@ use super::appends::{AppendMerger, AppendPlace};
 use super::parts::{Latest, LeftOut};
 use super::ranges::RangeMerger;
 use super::takes::{TakeMerger, TakePlace};
-use crate::commit::outcome::{Outcome, Outcomes};
-use crate::model::{Commit, CursorKey, CursorUpdate, IdSet, KeyedRange, RangeUpdate, TimerChange, TimerName, Written};
+use crate::commit::outcome::{Landed, Outcome, Outcomes};
+use crate::model::{
+    Commit, Condition, CursorKey, CursorUpdate, IdSet, KeyedRange, RangeUpdate, TimerChange, TimerName, Written,
+};
 use crate::storage::{LockedRows, StorageError};
 
 /// One commit that names each partition, cursor and range once.
@@ -45,9 +47,15 @@ impl Merged {
         let mut rest = Unjoined::default();
         let mut places = Vec::with_capacity(commits.len());
         for commit in commits {
+            let append_places = Vec::from_iter(commit.appends.iter().map(|append| appends.add(append, locked, latest)));
+            let add_update = |update: &CursorUpdate| match update.condition {
+                // Another request's messages could end where its own would have.
+                Condition::JustAppended if append_places.iter().any(Result::is_err) => Err(LeftOut::Stale),
+                _ => rest.add_update(update, locked),
+            };
             places.push(PartsOfRequest {
-                appends: commit.appends.iter().map(|append| appends.add(append, locked, latest)).collect(),
-                cursor_updates: commit.cursor_updates.iter().map(|update| rest.add_update(update, locked)).collect(),
+                cursor_updates: commit.cursor_updates.iter().map(add_update).collect(),
+                appends: append_places,
                 range_updates: commit.range_updates.iter().map(|update| ranges.add(update, latest)).collect(),
                 takes: commit.takes.iter().map(|take| takes.add(take, locked)).collect(),
                 timer_changes: commit.timer_changes.iter().map(|change| rest.add_timer_change(change)).collect(),
@@ -85,12 +93,14 @@ impl Merged {
             .map(|(take, taken)| taken.as_ref().map_or_else(Vec::new, |taken| take.stored_ranges(taken)))
             .collect();
 
-        let first_offset = |AppendPlace { append, first_message }| {
-            Some(written.appends[append]?.end.back(commit.appends[append].frames.len()) + first_message)
+        let landed = |AppendPlace { append, first_message }| {
+            let head = written.appends[append]?;
+            let first = head.end.back(commit.appends[append].frames.len()) + first_message;
+            Some(Landed { first, created_at: head.created_at })
         };
         let share = |place: &TakePlace| place.share_of(written.takes[place.take].as_ref()?, &taken[place.take]);
         let outcomes = |places: &PartsOfRequest| Outcomes {
-            appends: outcomes_of(&places.appends, |place| first_offset(*place)),
+            appends: outcomes_of(&places.appends, |place| landed(*place)),
             cursor_updates: outcomes_of(&places.cursor_updates, |index| written.cursor_updates[*index].then_some(())),
             range_updates: outcomes_of(&places.range_updates, |index| updated[*index].clone()),
             takes: outcomes_of(&places.takes, share),
@@ -154,8 +164,8 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        Append, Appended, Condition, Cursor, CursorKey, Frame, GroupId, Offset, OpenRange, Partition, PartitionId,
-        Progress, QueueId, RangeKey, Version,
+        Append, Appended, Cursor, CursorKey, Frame, GroupId, Offset, OpenRange, Partition, PartitionId, Progress,
+        QueueId, RangeKey, Version,
     };
 
     fn push(partition: i64, checked_up_to: i64, ids: &[&'static str]) -> Commit {
@@ -203,8 +213,18 @@ mod tests {
 
         let head = Appended { end: Offset(10), version: Version(1), created_at: Time::EPOCH };
         let outcomes = merged.split(&Written { appends: vec![Some(head), None], ..Written::default() });
-        let expected = [Outcome::Applied(Offset(7)), Outcome::Stale, Outcome::Applied(Offset(9)), Outcome::Stale];
+        let at = |first| Outcome::Applied(Landed { first: Offset(first), created_at: Time::EPOCH });
+        let expected = [at(7), Outcome::Stale, at(9), Outcome::Stale];
         assert_eq!(Vec::from_iter(outcomes.iter().map(|outcomes| outcomes.appends[0])), expected);
+    }
+
+    #[test]
+    fn a_lease_on_messages_that_are_left_out_is_left_out_too() {
+        let lease = CursorUpdate { condition: Condition::JustAppended, ..ack(1).cursor_updates.remove(0) };
+        let leasing = |id| Commit { cursor_updates: vec![lease.clone()], ..push(1, 0, &[id]) };
+        let leases_beside_a =
+            |id| merge(&[push(1, 0, &["a"]), leasing(id)], &LockedRows::default()).commit.cursor_updates;
+        assert_eq!([leases_beside_a("a").len(), leases_beside_a("b").len()], [0, 1]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! One group's partitions, indexed so that no question costs a walk over them.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use super::turns::{Timed, Turns, reindex};
 use crate::group::leased::{LeasedMessages, OpenMessage};
 use crate::group::wakeups::Wakeups;
 use crate::group::wanted::PopLimits;
-use crate::model::{Cursor, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position, Segment};
+use crate::model::{Cursor, Hold, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position};
 
 /// Messages after a cursor that were set aside for one claim.
 pub(crate) struct Reserved {
@@ -109,18 +110,25 @@ impl Partitions {
     }
 
     /// Returns false if it does not know where the group stands on the partition.
-    pub(crate) fn appended(&mut self, partition: &Partition, segment: &Segment, now: Time) -> bool {
+    pub(crate) fn appended(
+        &mut self,
+        partition: &Partition,
+        offsets: &Range<Offset>,
+        created_at: Time,
+        now: Time,
+    ) -> bool {
         if !self.partitions.contains_key(&partition.id) {
-            if segment.first > Offset(0) {
+            if offsets.start > Offset(0) {
                 return false;
             }
             self.add(partition.id, partition.name.clone());
         }
         self.change(partition.id, now, |state| {
-            if state.depth() == 0 {
-                state.oldest = segment.created_at;
+            // A later segment may have been heard of first.
+            if state.depth() == 0 || offsets.contains(&state.cursor.position) {
+                state.oldest = created_at;
             }
-            state.end = state.end.max(segment.end());
+            state.end = state.end.max(offsets.end);
         });
         true
     }
@@ -181,6 +189,23 @@ impl Partitions {
         let reserved =
             Reserved { partition, name: state.name.clone(), cursor: state.cursor.clone(), up_to, oldest: state.oldest };
         self.change(partition, now, |state| state.reserved += count);
+        Some(reserved)
+    }
+
+    /// Reserves messages that are about to be appended, if they would be ready at once and have nothing before them.
+    pub(crate) fn reserve_ahead(&mut self, partition: PartitionId, count: usize, now: Time) -> Option<Reserved> {
+        let state = self.partitions.get(&partition)?;
+        let is_finished = state.depth() == 0
+            && state.reserved == 0
+            && state.cursor.hold == Hold::Free
+            && state.cursor.redeliveries.is_none();
+        if !is_finished || self.rules.hold_seconds > 0 {
+            return None;
+        }
+        let up_to = state.cursor.position + count;
+        let reserved =
+            Reserved { partition, name: state.name.clone(), cursor: state.cursor.clone(), up_to, oldest: now };
+        self.change(partition, now, |state| state.reserved = count);
         Some(reserved)
     }
 
@@ -396,7 +421,7 @@ impl Partitions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{CursorKey, GroupId, Hold, Version};
+    use crate::model::{CursorKey, GroupId, Version};
 
     const NOW: Time = Time(1_000_000_000);
 

@@ -85,6 +85,18 @@ impl Reservation {
         }
     }
 
+    /// The update that hands out a segment which the same commit appends.
+    pub(crate) fn hand_over(&self, segment: &Segment, lease: LeaseId, terms: Terms, now: Time) -> CursorUpdate {
+        CursorUpdate {
+            condition: Condition::JustAppended,
+            ..self.deliver(&self.messages_of(segment), lease, terms, now)
+        }
+    }
+
+    pub(crate) fn messages_of(&self, segment: &Segment) -> Arc<[OpenMessage]> {
+        segment.offsets_in(self.span()).map(|offset| OpenMessage::at(segment, offset)).collect()
+    }
+
     /// The cursor without its hold, which has ended. If that was a lease, its messages have now come back once more.
     pub(crate) fn freed_cursor(&self) -> Cursor {
         let mut cursor = Cursor { hold: Hold::Free, ..self.cursor.clone() };

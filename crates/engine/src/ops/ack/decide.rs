@@ -1,6 +1,5 @@
 //! Works out what each set of acks comes to. However many sets there are, it takes a few statements at most.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -63,7 +62,7 @@ async fn follow_journal(session: &Session, may_lack_a_group: bool) -> Result<boo
         session.sync().await?;
         return Ok(true);
     }
-    let has_peers = session.context.resources.has_peers.load(Relaxed);
+    let has_peers = session.context.resources.peers() > 0;
     Ok(has_peers && matches!(timeout(WAIT_FOR_JOURNAL, session.sync()).await, Ok(Ok(()))))
 }
 

@@ -24,6 +24,11 @@ impl Tables {
                     changes.ranges.extend(ranges);
                     changes.dues.extend(dues);
                 }
+                Entry::Results { writer, .. } if *writer == reader => {}
+                Entry::Results { segments, cursors, .. } => {
+                    changes.new_segments.extend_from_slice(segments);
+                    changes.new_cursors.extend_from_slice(cursors);
+                }
                 Entry::Staged(id) if self.staged.contains_key(id) => _ = changes.first_staged.get_or_insert(*id),
                 Entry::Staged(_) => {}
             }

@@ -9,7 +9,7 @@ use crate::model::{
     PartitionId, Position, Queue, QueueId, RangeKey, Schedule, ScheduleId, Segment, StagedId, Subscription, Timer,
     TimerKey, Version, WriterId,
 };
-use crate::storage::types::{IdRun, LockedRows, StagedMessage, StorageError, StorageResult};
+use crate::storage::types::{IdRun, LockedRows, NewCursor, NewSegment, StagedMessage, StorageError, StorageResult};
 
 #[derive(Clone, Default)]
 pub(super) struct Tables {
@@ -80,6 +80,12 @@ pub(super) enum Entry {
         cursors: Vec<CursorKey>,
         ranges: Vec<RangeKey>,
         dues: Vec<LaneDue>,
+    },
+    /// Of a commit that tells more than keys.
+    Results {
+        writer: WriterId,
+        segments: Vec<NewSegment>,
+        cursors: Vec<NewCursor>,
     },
     Staged(StagedId),
 }

@@ -7,9 +7,9 @@ use freshq_protocol::Time;
 use super::tables::{Entry, Log, Tables};
 use crate::model::{
     Append, Appended, Atomicity, Commit, Condition, Cursor, CursorKey, CursorUpdate, DeadLetter, DeadLetterId, Hold,
-    NewDeadLetter, Offset, Partition, PartitionId, RangeKey, Segment, Version, WriterId, Written,
+    JournalDetail, NewDeadLetter, Offset, Partition, PartitionId, RangeKey, Segment, Version, WriterId, Written,
 };
-use crate::storage::types::{LockedRows, OpenHead, StorageError, StorageResult, WantedHead};
+use crate::storage::types::{LockedRows, NewCursor, NewSegment, OpenHead, StorageError, StorageResult, WantedHead};
 
 impl Tables {
     pub(super) fn open_head(&mut self, wanted: &WantedHead) -> Option<OpenHead> {
@@ -40,13 +40,24 @@ impl Tables {
             return Err(StorageError::Conflict);
         }
 
+        let appends: Vec<_> = commit.appends.iter().map(|append| self.append(append)).collect();
+        let is_tied_in_vain = |update: &CursorUpdate| {
+            let head = commit.appends_to().zip(&appends).find(|(partition, _)| *partition == update.key.partition);
+            let end = head.and_then(|(_, head)| Some(head.as_ref()?.end));
+            update.condition == Condition::JustAppended && end != Some(update.cursor.lease_end())
+        };
+        let updates = commit.cursor_updates.iter();
         let written = Written {
-            appends: commit.appends.iter().map(|append| self.append(append)).collect(),
-            cursor_updates: commit.cursor_updates.iter().map(|update| self.update_cursor(update)).collect(),
+            cursor_updates: updates.map(|update| !is_tied_in_vain(update) && self.update_cursor(update)).collect(),
+            appends,
             range_updates: commit.range_updates.iter().map(|update| self.update_range(update)).collect(),
             takes: commit.takes.iter().map(|take| self.take(take)).collect(),
             timer_changes: self.write_timers(commit),
         };
+        if commit.is_plain() && commit.journal_detail > JournalDetail::Keys {
+            self.journal.push(self.results_of(writer, commit, &written));
+            return Ok(written);
+        }
         for cancellation in &commit.cancellations {
             self.cancel(cancellation);
         }
@@ -62,6 +73,25 @@ impl Tables {
         let ranges = commit.range_updates.iter().map(|update| update.key).chain(created).collect();
         self.journal.push(Entry::Rows { writer: Some(writer), partitions, cursors, ranges, dues: commit.dues() });
         Ok(written)
+    }
+
+    fn results_of(&self, writer: WriterId, commit: &Commit, written: &Written) -> Entry {
+        let new_segment = |(append, head): (&Append, &Option<Appended>)| {
+            let Appended { end, created_at, .. } = (*head)?;
+            Some(NewSegment {
+                partition: append.partition.clone(),
+                offsets: end.back(append.frames.len())..end,
+                created_at,
+                frames: (commit.journal_detail == JournalDetail::Messages).then(|| append.frames.clone()),
+            })
+        };
+        let applied = commit.cursor_updates.iter().zip(&written.cursor_updates).filter(|(_, is_applied)| **is_applied);
+        let new_cursor = |key| NewCursor { key, cursor: self.cursors[&key].clone() };
+        Entry::Results {
+            writer,
+            segments: commit.appends.iter().zip(&written.appends).filter_map(new_segment).collect(),
+            cursors: applied.map(|(update, _)| new_cursor(update.key)).collect(),
+        }
     }
 
     fn create_partition(&mut self, wanted: &WantedHead) -> PartitionId {
@@ -120,7 +150,7 @@ impl Tables {
             Hold::Free => false,
         };
         let is_met = match update.condition {
-            Condition::None => true,
+            Condition::None | Condition::JustAppended => true,
             Condition::HoldIsLive => is_live,
             Condition::HoldHasEnded => !is_live,
         };

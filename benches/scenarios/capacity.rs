@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::processor::{SETTLING, Usage};
-use crate::support::{Broker, Postgres, Process, file, freshq, run, start};
-use crate::{megabytes, roomy};
+use crate::support::{Broker, Postgres, Process, file, run, start};
+use crate::{ROOMY, megabytes, roomy};
 
-const SINGLE: &str = "--batch 1 --producers 64 --partitions 1024 --pop-batch 100";
+pub(crate) const SINGLE: &str = "--batch 1 --producers 64 --partitions 1024 --pop-batch 100";
 
-fn bench(broker: &Broker, flags: &str) -> Value {
+pub(crate) fn bench(broker: &Broker, flags: &str) -> Value {
     serde_json::from_str(&run(broker.cli(&["bench", "--json"]).args(flags.split_whitespace()))).unwrap()
 }
 
@@ -58,48 +58,6 @@ pub(crate) async fn partitions() {
     }
 }
 
-/// Log lines and sensor readings, neither of which the planner's constants were fitted on.
-fn unseen_samples() -> [(&'static str, tempfile::NamedTempFile); 2] {
-    let mut random = fastrand::Rng::with_seed(2);
-    let mut lines = |line: fn(&mut fastrand::Rng) -> Value| {
-        file((0..5000).map(|_| format!("{}\n", line(&mut random))).collect::<String>())
-    };
-    let log = |r: &mut fastrand::Rng| {
-        let frames = (0..r.usize(4..14))
-            .map(|_| format!("at com.shop.service.Handler{}.run(Handler.java:{})", r.u8(..20), r.u16(..900)));
-        json!({"stack": Vec::from_iter(frames), "level": "ERROR", "trace": format!("{:032x}", r.u128(..)), "at": r.u32(..)})
-    };
-    [("logs", lines(log)), ("readings", lines(|r| json!({"sensor": r.u16(..), "celsius": r.f32(), "ok": r.bool()})))]
-}
-
-pub(crate) async fn planner() {
-    let loads =
-        [("batched", "--batch 100"), ("single", SINGLE), ("scattered", "--batch 100 --scatter --partitions 10k")];
-    let samples = unseen_samples();
-    for (slow, (disk, settings)) in
-        [("fast", ""), ("slow", "commit_delay = 5000\ncommit_siblings = 0")].into_iter().enumerate()
-    {
-        for (index, (load, flags)) in loads.into_iter().enumerate() {
-            let ((postgres, broker), (sample, path)) = (roomy(settings).await, &samples[(slow + index) % 2]);
-            let flags = format!("{flags} --sample {}", path.path().display());
-            let measured = bench(&broker, &flags);
-            let mut plan =
-                freshq(&["plan", "--json", "--rate", &measured["rate"].to_string(), "--database-url", &postgres.url()]);
-            let plan: Value = serde_json::from_slice(&plan.args(flags.split(' ')).output().unwrap().stdout).unwrap();
-            let disk_figure =
-                plan["figures"].as_array().unwrap().iter().find(|one| one["key"] == "diskBytesPerMessage").unwrap();
-            let compare = |planned: &Value, measured: &Value| {
-                let planned = planned.as_f64().unwrap();
-                let measured = measured.as_f64().unwrap();
-                format!("{planned:.0} planned, {measured:.0} measured ({:+.0}%)", 100.0 * (planned / measured - 1.0))
-            };
-            let ceiling = compare(&plan["ceiling"], &measured["rate"]);
-            let bytes = compare(&disk_figure["value"], &measured["diskBytesPerMessage"]);
-            println!("{load}, {disk} commit, {sample}: ceiling {ceiling}; bytes {bytes}");
-        }
-    }
-}
-
 pub(crate) async fn tenfold() {
     let large = file(
         (0..500)
@@ -125,6 +83,37 @@ pub(crate) async fn tenfold() {
             "a backlog of {rounds}0,000: filled and drained in {:.1?}, {:.0} MB",
             started.elapsed(),
             megabytes(&broker, "VmHWM")
+        );
+    }
+}
+
+/// Two brokers take turns, one with the usual cache for ids and one with a small one, until that has been given three
+/// and then four times the ids that it holds unpacked.
+pub(crate) async fn dedup() {
+    const CACHE_MB: usize = 16;
+    const UNPACKED_IDS: f64 = (CACHE_MB << 20) as f64 / 14.0;
+    const TURN: Duration = Duration::from_millis(250);
+
+    let servers = [(); 2].map(|()| Postgres::start(ROOMY));
+    let usual = Broker::start(&servers[0].url(), "").await;
+    let small = Broker::start(&servers[1].url(), &format!("dedup_cache_mb = {CACHE_MB}")).await;
+    let flags = ["bench", "--duration", "1h", "--producers", "4", "--batch", "100", "--partitions", "100"];
+    let loads = [&usual, &small].map(|broker| Process::start(&mut broker.cli(&flags)));
+    let pushed = async |broker: &Broker| broker.metric("freshq_messages_pushed_total").await;
+    for times in [2.5, 3.0, 3.5, 4.0] {
+        let before = [pushed(&usual).await, pushed(&small).await];
+        while pushed(&small).await < times * UNPACKED_IDS {
+            for load in &loads {
+                load.signal(Signal::CONT);
+                sleep(TURN).await;
+                load.signal(Signal::STOP);
+            }
+        }
+        println!(
+            "up to {times} times the ids: {:.0}% of the speed, {} ids read back, {:.0} MB",
+            100.0 * (pushed(&small).await - before[1]) / (pushed(&usual).await - before[0]),
+            small.metric("freshq_dedup_ids_read_total").await,
+            megabytes(&small, "VmHWM")
         );
     }
 }

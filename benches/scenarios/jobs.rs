@@ -13,8 +13,8 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
-use crate::support::{Broker, Postgres, Process, start};
-use crate::{megabytes, percentile, roomy};
+use crate::support::{Broker, Process, start};
+use crate::{megabytes, percentile, roomy, wal_bytes};
 
 /// The README's first promise.
 pub(crate) async fn keyless() {
@@ -155,8 +155,4 @@ async fn push_and_complete(broker: &Broker) {
         let results = client.ack(messages.iter().map(|message| message.ack(AckStatus::Completed)).collect()).await;
         assert!(results.unwrap().iter().all(|result| result.success));
     }
-}
-
-async fn wal_bytes(postgres: &Postgres) -> f64 {
-    postgres.sql("select pg_current_wal_lsn() - '0/0'").await.parse().unwrap()
 }

@@ -7,6 +7,7 @@ mod admission;
 mod capacity;
 mod consumers;
 mod jobs;
+mod planner;
 mod processor;
 mod promises;
 #[path = "../../tests/system/support/mod.rs"]
@@ -33,7 +34,8 @@ async fn main() {
         ("timers", timers::firing().boxed_local()),
         ("timers-at-rest", timers::at_rest().boxed_local()),
         ("partitions", capacity::partitions().boxed_local()),
-        ("planner", capacity::planner().boxed_local()),
+        ("planner", planner::run().boxed_local()),
+        ("dedup", capacity::dedup().boxed_local()),
         ("tenfold", capacity::tenfold().boxed_local()),
         ("retention", capacity::retention().boxed_local()),
         ("snapshot", capacity::snapshot().boxed_local()),
@@ -65,4 +67,8 @@ fn megabytes(broker: &Broker, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1e3
+}
+
+async fn wal_bytes(postgres: &Postgres) -> f64 {
+    postgres.sql("select pg_current_wal_lsn() - '0/0'").await.parse().unwrap()
 }

@@ -30,6 +30,24 @@ async fn an_ack_of_many_partitions_at_another_broker_takes_no_statement_for_each
 }
 
 #[tokio::test]
+async fn a_full_cache_of_ids_still_finds_every_duplicate_and_reads_no_window_again() {
+    let (_postgres, broker) = start_with("dedup_cache_mb = 1").await;
+    let push = async |number: usize| {
+        let item = |n| json!({"queue": "q", "partition": (number % 4).to_string(), "transactionId": format!("{number}-{n}"), "payload": 0});
+        let results = broker.post("push", json!({"items": Vec::from_iter((0..2000).map(item))})).await;
+        results.as_array().unwrap().iter().filter(|result| result["status"] == "queued").count()
+    };
+    // Unpacked, a third of these would fill the cache.
+    for number in 0..110 {
+        assert_eq!(push(number).await, 2000);
+    }
+    for number in [0, 41, 82, 109] {
+        assert_eq!(push(number).await, 0);
+    }
+    assert_eq!(broker.metric("freshq_dedup_ids_read_total").await, 0.0);
+}
+
+#[tokio::test]
 async fn a_replay_takes_no_statement_for_each_letter() {
     let (_postgres, broker) = start_with("[upkeep]\nretention_every = '100ms'").await;
     broker.configure("q", json!({"maxWaitTimeSeconds": 1})).await;
@@ -147,7 +165,8 @@ async fn the_only_head_is_found_by_its_key_and_not_through_the_index_for_retenti
     let append = "call freshq.write_segment(
             epoch => pg_postmaster_start_time(), writer => 1, note => null, segment_bytes => null, partition_id => 1,
             head_version => 0, checked_up_to => null, size => 0, hashes => uuid_send(gen_random_uuid()), frames => '',
-            appended => null, nexts => null, versions => null, times => null, moved => null)";
+            reader => null, cursor_version => null, new_position => null, lease => null, lease_end => null,
+            until => null, consumed => null, appended => null, nexts => null, versions => null, times => null, moved => null)";
     assert_eq!(scans_by_age(append).await, "0");
     assert_eq!(scans_by_age("select from freshq.heads where partition = 1 and generation >= 0").await, "0");
     assert_eq!(scans_by_age("select from freshq.heads where queue = 1 and not empty").await, "1");

@@ -9,15 +9,15 @@ use crate::context::Resources;
 use crate::ops::staged::drain_staged;
 use crate::ops::timers::fire_when_due;
 use crate::session::Session;
-use crate::signals::LOOK_AGAIN_AFTER;
 
 /// How often the journal is read while a pop waits. It bounds how late a pop hears of another broker's push, if no
 /// wake-up comes, and of a staged message.
 const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
 const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
 const POLL_AT_REST: Duration = Duration::from_secs(6);
-/// So if something else reads the journal more often, as the broker's promise monitor does, this loop adds no statement.
-const TOLERATED_AGE_AT_REST: Duration = POLL_AT_REST;
+/// So if something else reads the journal each five seconds, as the broker's promise monitor does, this
+/// loop adds no statement.
+const TOLERATED_AGE_AT_REST: Duration = Duration::from_millis(5500);
 /// Chores wait this long, so that one round serves many changes.
 const TIDY_AFTER: Duration = Duration::from_secs(1);
 
@@ -80,16 +80,12 @@ async fn wake_due_partitions(session: &Session) {
     }
 }
 
-/// While other brokers commit one thing after another they send few wake-ups, and count on this.
+/// Other brokers that are busy send few wake-ups, and count on this.
 async fn keep_up_with_peers(session: &Session) {
     loop {
         session.follower.heard_commits().await;
-        // A request's look puts this one off, whether or not it finds anything.
-        while let Some(wait) = LOOK_AGAIN_AFTER.checked_sub(session.follower.age()).filter(|wait| !wait.is_zero()) {
-            sleep(wait).await;
-        }
         // If it fails, the next poll makes up for it.
-        let _ = session.sync().await;
+        let _ = session.follower.sync_in_turn().await;
     }
 }
 

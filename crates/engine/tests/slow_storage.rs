@@ -44,11 +44,15 @@ struct Broker {
 
 impl Broker {
     async fn start(storage: &MemoryStorage) -> Self {
+        Self::with_segment_cache(storage, 0).await
+    }
+
+    async fn with_segment_cache(storage: &MemoryStorage, segment_cache_bytes: usize) -> Self {
         let link = Arc::<SlowLink>::default();
         let settings = Settings {
             dedup_cache_bytes: 1 << 20,
             lease_cache_bytes: 1 << 20,
-            segment_cache_bytes: 0,
+            segment_cache_bytes,
             buffer_bytes: 64 << 20,
             max_parked_pops: 10,
         };
@@ -248,6 +252,91 @@ async fn an_ack_at_another_broker_does_not_wait_for_a_slow_look_at_the_journal()
             assert_eq!(acked.unwrap(), [Acked::Applied { lease_released: true }]);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_brokers_push_and_lease_are_learnt_from_one_look_at_the_journal() {
+    let (storage, broker) = start().await;
+    broker.engine.set_peers(1);
+    broker.push(50, 1).await;
+    while broker.pop("g", 50, Terms::AutoAck).await.is_some() {}
+    let other = Broker::with_segment_cache(&storage, 1 << 20).await;
+    other.engine.set_peers(1);
+    other.push(50, 1).await;
+    while other.pop("g", 50, Terms::AutoAck).await.is_some() {}
+    broker.engine.synced_session().await.unwrap();
+
+    broker.push(50, 1).await;
+    let delivery = broker.pop("g", 50, LEASED).await.unwrap();
+    let acks = Vec::from_iter(delivery.runs.iter().map(|run| first_completion_in(&delivery, run)));
+    let before = other.engine.stats().ids_read.get();
+    let ack = async {
+        assert_eq!(other.engine.ack(TENANT, &acks).await.unwrap(), [Acked::Applied { lease_released: true }; 50]);
+    };
+    // The look, the commit, and the look that follows any which has found something.
+    assert!(other.calls_for(ack).await <= 3);
+    other.push(50, 1).await;
+    assert_eq!(other.engine.stats().ids_read.get(), before);
+}
+
+/// A broker whose group `g` has finished the one message of partition 0, and a pop that would wait for more.
+async fn start_caught_up(terms: Terms) -> (MemoryStorage, Broker, Pop<'static>) {
+    let (storage, broker) = start().await;
+    broker.push(1, 1).await;
+    broker.pop("g", 1, Terms::AutoAck).await.unwrap();
+    (storage, broker, Pop { wait: 100 * STALL, ..pop_of("g", 3, terms) })
+}
+
+fn offsets_of(delivery: &Delivery) -> Vec<i64> {
+    delivery.runs.iter().flat_map(Run::messages).map(|message| message.offset.0).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parked_pop_gets_a_push_that_fits_it_in_the_same_commit() {
+    for (terms, pushed, commits) in [(LEASED, 3, 1), (Terms::AutoAck, 2, 1), (LEASED, 4, 2)] {
+        let (_storage, broker, parked) = start_caught_up(terms).await;
+        let before = broker.engine.stats().work().commits;
+        let (delivery, ()) = tokio::join!(broker.engine.pop(&parked), async {
+            sleep(STALL).await;
+            broker.push(1, pushed).await;
+        });
+        assert_eq!(broker.engine.stats().work().commits - before, commits);
+        let delivery = delivery.unwrap().unwrap();
+        assert_eq!(offsets_of(&delivery), [1, 2, 3][..pushed.min(3)]);
+        assert!(broker.pop("g", 1, LEASED).await.is_none());
+        if delivery.lease.is_some() {
+            let acked = broker.engine.ack(TENANT, &[first_completion(&delivery)]).await.unwrap();
+            assert_eq!(acked, [Acked::Applied { lease_released: false }]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_push_leases_nothing_if_another_brokers_has_come_before_it() {
+    let (storage, broker, parked) = start_caught_up(LEASED).await;
+    let other = Broker::start(&storage).await;
+    let (delivery, ()) = tokio::join!(broker.engine.pop(&parked), async {
+        sleep(STALL).await;
+        tokio::join!(biased; async {
+            broker.link.stalls_next_call.store(true, Relaxed);
+            broker.push(1, 1).await;
+        }, other.push(1, 1));
+    });
+    assert_eq!(offsets_of(&delivery.unwrap().unwrap()), [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_leased_to_a_pop_that_has_left_is_handed_back_even_if_the_push_has_left_too() {
+    let (_storage, broker, parked) = start_caught_up(LEASED).await;
+    let push = async {
+        sleep(STALL).await;
+        broker.push(1, 1).await;
+    };
+    let both = async { tokio::join!(broker.engine.pop(&parked), push) };
+    assert!(timeout(STALL + ROUND_TRIP / 2, both).await.is_err());
+    let delivery = broker.engine.pop(&Pop { wait: STALL, ..parked }).await.unwrap().unwrap();
+    assert_eq!(offsets_of(&delivery), [1]);
+    assert_eq!(delivery.runs[0].messages().next().unwrap().attempt, 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -543,7 +632,7 @@ async fn a_timer_fires_when_the_storages_clock_is_put_past_its_time() {
     assert_eq!(retained(&storage).await, 0);
 
     storage.put_clock_forward(CLOCK_STEP);
-    sleep(CLOCK_STEP / 4).await;
+    sleep(CLOCK_STEP / 2).await;
     assert_eq!(retained(&storage).await, 1);
 }
 

@@ -170,11 +170,13 @@ begin
     return (appended, nexts, versions, times, moved);
 end $$;
 
--- The same for a commit that is one append and nothing else. Pushes without a key all go to one partition, where
--- their commits follow one another, so the time that arrays and joins take would limit the queue.
+-- The same for a commit that is one append and, unless `reader` is null, its handover to a group that has a cursor.
+-- The time that arrays and joins take would be added to a quiet queue's latency, and would limit one whose pushes
+-- have no key, since their commits follow one another.
 create procedure freshq.write_segment(
     epoch timestamptz, writer int8, note bytea, segment_bytes int4,
     partition_id int8, head_version int8, checked_up_to int8, size int4, hashes bytea, frames bytea,
+    reader int4, cursor_version int8, new_position int8, lease int8, lease_end int8, until timestamptz, consumed int8,
     out appended int8[], out nexts int8[], out versions int8[], out times timestamptz[], out moved int8[]
 ) language plpgsql
 set plan_cache_mode = force_generic_plan set jit = off set enable_seqscan = off set enable_bitmapscan = off
@@ -185,6 +187,7 @@ declare
     moment timestamptz := clock_timestamp();
     messages int4 := length(hashes) / 16;
     applied record;
+    readers int4[];
 begin
     if epoch <> pg_postmaster_start_time() then
         perform freshq.check_epoch(epoch);
@@ -215,11 +218,24 @@ begin
     values (partition_id, applied.next, applied.at, messages, size, hashes, frames);
     insert into freshq.tallies (queue, messages, segments, bytes)
     values (applied.queue, messages, 1, length(hashes) + length(frames));
+
+    if greatest(new_position, lease_end) = applied.next then
+        update freshq.cursors stored
+        set version = cursor_version + 1, generation = (cursor_version + 1) / 32, position = new_position,
+            lease = lease, lease_end = lease_end, until = until, consumed = consumed, trouble = null
+        where stored.group_id = reader and stored.partition = partition_id
+            and stored.generation = cursor_version / 32 and stored.version = cursor_version
+        returning array[reader], array[1::int8] into readers, moved;
+    end if;
+
     if note is null then
-        insert into freshq.journal (writer, partitions) values (writer, array[partition_id]);
+        insert into freshq.journal (writer, partitions, groups, cursors)
+        values (writer, array[partition_id], readers, case when readers is not null then array[partition_id] end);
     else
-        insert into freshq.journal (writer, partitions, note, appended, nexts, times, segment_bytes)
-        values (writer, array[partition_id], note, appended, nexts, times, segment_bytes);
+        insert into freshq.journal (writer, partitions, groups, cursors, note, appended, nexts, times, moved, segment_bytes)
+        values (
+            writer, array[partition_id], readers, case when readers is not null then array[partition_id] end,
+            note, appended, nexts, times, moved, segment_bytes);
     end if;
 end $$;
 

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use freshq_engine::Storage;
 use freshq_engine::model::{
-    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
-    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
-    Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, Frames, GroupId, GroupRecord,
+    IdHash, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
+    Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use freshq_engine::storage::{
     BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
@@ -20,6 +20,7 @@ use crate::database::{Class, Database, PoolStatus};
 use crate::listings::Listings;
 use crate::migrate::migrate;
 use crate::peers::Peers;
+use crate::segment_format;
 use crate::storage::{catalog, commit, dead_letters, journal, messages, positions, ranges, retention, timers};
 use crate::upkeep::Upkeep;
 
@@ -66,6 +67,10 @@ impl Store {
 impl Storage for Store {
     async fn open_heads(&self, epoch: Epoch, wanted: &[WantedHead]) -> StorageResult<Vec<Option<OpenHead>>> {
         commit::open_heads(&self.database, epoch, wanted).await
+    }
+
+    fn encode(&self, frames: &Frames) -> Option<Arc<[u8]>> {
+        Some(segment_format::encode(frames).into())
     }
 
     async fn commit(&self, epoch: Epoch, writer: WriterId, commit: &Commit) -> StorageResult<Written> {

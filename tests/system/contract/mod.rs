@@ -187,7 +187,13 @@ fn frames(ids: &[&str]) -> Arc<Frames> {
 
 /// It checks for no duplicates.
 fn append(partition: &Partition, ids: &[&str]) -> Append {
-    Append { partition: partition.clone(), head_version: Version(0), checked_up_to: None, frames: frames(ids) }
+    Append {
+        partition: partition.clone(),
+        head_version: Version(0),
+        checked_up_to: None,
+        frames: frames(ids),
+        encoded: None,
+    }
 }
 
 fn span(partition: &Partition, from: i64, to: i64) -> Span {

@@ -65,6 +65,7 @@ impl Draft {
             head_version: checked.head_version,
             checked_up_to: checked.up_to,
             frames,
+            encoded: None,
         });
         Self { partition: partition.id, append, fates }
     }

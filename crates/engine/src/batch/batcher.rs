@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::job_queue::{Batch, Job, JobQueue, Limits};
+use super::job_queue::{Batch, Job, JobQueue, Limits, Lock};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::StorageError;
@@ -63,6 +63,10 @@ impl<W: Work> Batcher<W> {
         self.0.queue.lock().is_idle()
     }
 
+    pub(crate) fn is_in_flight(&self, lock: Lock) -> bool {
+        self.0.queue.lock().is_in_flight(lock)
+    }
+
     pub(crate) fn statement_limit(&self) -> usize {
         self.0.queue.lock().statement_limit()
     }
@@ -111,7 +115,7 @@ impl<W: Work> Inner<W> {
             if self.gathers {
                 self.gather().await;
             }
-            let Some(batch) = self.queue.lock().next_batch() else { return };
+            let Some(batch) = self.queue.lock().next_batch(Instant::now()) else { return };
             self.send(batch).await;
         }
     }

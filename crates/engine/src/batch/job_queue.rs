@@ -15,6 +15,9 @@ const STATEMENT_WEIGHT: usize = 100 * ROW_WEIGHT;
 /// A statement starts beside another only if this much waits. Found on two cores, where both less and more cost
 /// throughput.
 const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
+/// Once a job has waited this long, the statements in flight are probably waiting for a slow disk. Then one more may
+/// start, and for less, since it can share their flush.
+const OVERDUE_AFTER: Duration = Duration::from_micros(1500);
 /// A job that has waited this long waits for no others, so that a busy broker does not use up short leases.
 const GATHER_WITHIN: Duration = Duration::from_millis(10);
 
@@ -120,7 +123,7 @@ impl<J: Job, R> JobQueue<J, R> {
         queue.push_back(Waiting { job, reply_to, weight, since: now });
         self.waiting_weight += weight;
 
-        let needs_sender = self.may_send_beside(self.senders);
+        let needs_sender = self.may_send_beside(self.senders, now);
         self.senders += usize::from(needs_sender);
         needs_sender
     }
@@ -137,9 +140,9 @@ impl<J: Job, R> JobQueue<J, R> {
         }
     }
 
-    pub(super) fn next_batch(&mut self) -> Option<Batch<J, R>> {
+    pub(super) fn next_batch(&mut self, now: Instant) -> Option<Batch<J, R>> {
         let mut batch = Batch { jobs: Vec::new(), reply_to: Vec::new(), weight: 0 };
-        if self.may_send_beside(self.senders - 1) {
+        if self.may_send_beside(self.senders - 1, now) {
             batch.fill_from(&mut self.urgent, self.limits.urgent_weight(), &self.locks_in_flight);
             batch.fill_from(&mut self.ordinary, self.limits.weight, &self.locks_in_flight);
         }
@@ -169,6 +172,10 @@ impl<J: Job, R> JobQueue<J, R> {
         self.senders == 0
     }
 
+    pub(super) fn is_in_flight(&self, lock: Lock) -> bool {
+        self.locks_in_flight.contains(&lock)
+    }
+
     /// How long the first ordinary job has waited.
     pub(super) fn delay(&self, now: Instant) -> Duration {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
@@ -181,8 +188,14 @@ impl<J: Job, R> JobQueue<J, R> {
         has_time && has_room
     }
 
-    fn may_send_beside(&self, others: usize) -> bool {
-        others == 0 || (others < self.statement_limit() && self.waiting_weight >= WORTH_A_STATEMENT)
+    fn may_send_beside(&self, others: usize, now: Instant) -> bool {
+        let firsts = [self.urgent.front(), self.ordinary.front()];
+        let is_overdue = firsts.into_iter().flatten().any(|first| now - first.since >= OVERDUE_AFTER);
+        let (limit, least_weight) = match is_overdue {
+            true => ((self.statement_limit() + 1).min(self.limits.statements), WORTH_A_STATEMENT / 3),
+            false => (self.statement_limit(), WORTH_A_STATEMENT),
+        };
+        others == 0 || (others < limit && self.waiting_weight >= least_weight)
     }
 }
 
@@ -257,17 +270,17 @@ mod tests {
         let mut queue = JobQueue::new(Limits::SHARED);
         let now = Instant::now();
         assert!(queue.add(push(&[1]), "first", now));
-        let first = queue.next_batch().unwrap();
+        let first = queue.next_batch(Instant::now()).unwrap();
 
         assert!(queue.add(push(&[1, 2]), "wide", now));
         assert!(!queue.add(push(&[2]), "behind the wide one", now));
         queue.add(push(&[3]), "free", now);
         queue.add(ack(), "urgent", now);
-        assert_eq!(queue.next_batch().unwrap().reply_to, ["urgent", "free"]);
+        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["urgent", "free"]);
 
         queue.finish(&first, Duration::from_millis(1));
-        assert_eq!(queue.next_batch().unwrap().reply_to, ["wide", "behind the wide one"]);
-        assert!(queue.next_batch().is_none());
+        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["wide", "behind the wide one"]);
+        assert!(queue.next_batch(Instant::now()).is_none());
     }
 
     #[test]
@@ -275,17 +288,17 @@ mod tests {
         let mut queue = JobQueue::new(Limits::SHARED);
         let now = Instant::now();
         queue.add(first_claim(1), "first", now);
-        let first = queue.next_batch().unwrap();
+        let first = queue.next_batch(Instant::now()).unwrap();
 
         assert!(queue.add(first_claim(1), "second", now));
         queue.add(first_claim(2), "other group", now);
         queue.add(ack(), "ack", now);
         queue.add(push(&[1]), "push", now);
         queue.add(first_claim(1), "third", now);
-        assert_eq!(queue.next_batch().unwrap().reply_to, ["other group", "ack", "push"]);
+        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["other group", "ack", "push"]);
 
         queue.finish(&first, Duration::from_millis(1));
-        assert_eq!(queue.next_batch().unwrap().reply_to, ["second", "third"]);
+        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["second", "third"]);
     }
 
     #[test]
@@ -295,7 +308,7 @@ mod tests {
         queue.add(ack(), "abandoned ack", Instant::now());
         queue.add(push(&[2]), "push", Instant::now());
         queue.remove_abandoned(|name| name.starts_with("abandoned"));
-        assert_eq!(queue.next_batch().unwrap().reply_to, ["abandoned ack", "push"]);
+        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["abandoned ack", "push"]);
         assert_eq!(queue.waiting_weight, 0);
     }
 
@@ -316,11 +329,20 @@ mod tests {
     }
 
     #[test]
+    fn one_more_statement_starts_for_jobs_that_are_overdue() {
+        let mut queue = JobQueue::new(Limits::SHARED);
+        let now = Instant::now();
+        let mut starts_statement = |at| queue.add(ack(), (), at) && queue.next_batch(at).is_some();
+        assert_eq!([now; 3].map(&mut starts_statement), [true, true, false]);
+        assert_eq!([1, 2, 3].map(|steps| starts_statement(now + steps * OVERDUE_AFTER)), [true, false, false]);
+    }
+
+    #[test]
     fn large_jobs_share_no_statement() {
         let mut queue = JobQueue::new(Limits::EACH_ALONE);
         for job in [ack(), ack(), push(&[1])] {
             queue.add(job, (), Instant::now());
         }
-        assert_eq!(queue.next_batch().unwrap().jobs.len(), 1);
+        assert_eq!(queue.next_batch(Instant::now()).unwrap().jobs.len(), 1);
     }
 }

@@ -4,16 +4,21 @@ use std::time::Duration;
 use super::outcome::{Outcome, Outcomes};
 use super::record::Recorder;
 use super::writer::Writer;
-use crate::batch::{Batcher, Job, Limits};
+use crate::batch::{Batcher, Job, Limits, Lock};
+use crate::context::Context;
 use crate::error::Result;
 use crate::follow::Follower;
+use crate::memory::SMALL_BYTES;
 use crate::model::{Atomicity, Commit, CursorUpdate};
 
 /// A commit that weighs more would hold up the others in its statement for tens of milliseconds.
 const LARGE_WEIGHT: usize = 2 << 20;
+/// A segment of fewer bytes takes its statement next to no time, and may well be joined to others.
+const ENCODE_AHEAD_FROM: usize = 8 << 10;
 
 /// Each kind of commit has its own batcher, so that a failure or a delay in one does not touch the others.
 pub(crate) struct Committer {
+    context: Arc<Context>,
     /// Pushes, and the claims and acks of ordered queues, whose parts apply each by itself.
     plain: Batcher<Writer>,
     /// Claims and acks that touch an unordered queue. Pushes without a key all go to one partition, which takes one
@@ -32,6 +37,7 @@ impl Committer {
         let recorder = Arc::new(recorder);
         let batcher = |limits| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower));
         Self {
+            context: recorder.context.clone(),
             plain: batcher(Limits::SHARED),
             ranges: batcher(Limits::GATHERING),
             whole: batcher(Limits::SHARED),
@@ -41,7 +47,7 @@ impl Committer {
 
     /// When this returns, the groups know of what was applied, and have read again the cursors that were stale.
     /// A commit that must be whole is applied in every part, or fails with `Conflict` or `Locked`.
-    pub(crate) async fn commit(&self, commit: Commit) -> Result<Outcomes> {
+    pub(crate) async fn commit(&self, mut commit: Commit) -> Result<Outcomes> {
         if commit.rows() == 0 {
             return Ok(Outcomes::default());
         }
@@ -52,11 +58,25 @@ impl Committer {
             Atomicity::EachPart => &self.plain,
             Atomicity::Whole => &self.whole,
         };
+        if commit.bytes() <= SMALL_BYTES {
+            self.encode_ahead(&mut commit, batcher);
+        }
         let reply = batcher.submit(commit).await?;
         if let Some(groups_updated) = reply.groups_updated {
             groups_updated.await;
         }
         Ok(reply.outcomes)
+    }
+
+    /// Compresses a segment while the statement before its own runs. If that statement appends to the same partition,
+    /// more pushes to it may be waiting, and their messages will be compressed together.
+    fn encode_ahead(&self, commit: &mut Commit, batcher: &Batcher<Writer>) {
+        for append in &mut commit.appends {
+            let is_worth_it = append.frames.as_bytes().len() >= ENCODE_AHEAD_FROM;
+            if is_worth_it && !batcher.is_in_flight(Lock::Head(append.partition.id)) {
+                append.encoded = self.context.storage().encode(&append.frames);
+            }
+        }
     }
 
     /// Each update applies, or does not, by itself.

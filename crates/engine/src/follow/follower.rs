@@ -7,7 +7,7 @@ use std::time::Duration;
 use freshq_protocol::Time;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::alarms::Alarms;
 use super::news::News;
@@ -18,6 +18,7 @@ use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::model::{Commit, PartitionId, StagedId, WriterId};
+use crate::signals::LOOK_AGAIN_AFTER;
 use crate::storage::{Changes, Snapshot, StorageError};
 
 /// For how long the storage keeps the journal. A broker that has not read it for half as long starts a new session.
@@ -58,6 +59,11 @@ struct State {
     snapshot_time: Time,
     /// When the last look that succeeded began.
     synced_at: Instant,
+    /// Looks are numbered from 1.
+    looks_begun: u64,
+    last_look_at: Instant,
+    /// The number of the last look that succeeded.
+    last_look_done: u64,
     is_unreachable: bool,
     /// Partitions that a commit with an unknown outcome may have appended to.
     doubtful_partitions: BTreeSet<PartitionId>,
@@ -80,6 +86,9 @@ impl Follower {
             snapshot: start.snapshot,
             snapshot_time: start.now,
             synced_at: Instant::now(),
+            looks_begun: 0,
+            last_look_at: Instant::now(),
+            last_look_done: 0,
             is_unreachable: false,
             doubtful_partitions: BTreeSet::new(),
             reports: Vec::new(),
@@ -100,7 +109,19 @@ impl Follower {
 
     /// Returns once the catalog and the groups hold everything that was committed before the call.
     pub(crate) async fn sync(&self) -> Result<()> {
-        self.batcher.submit(SyncRequest).await
+        self.batcher.submit(self.request()).await
+    }
+
+    /// The same, but it starts no look until [`LOOK_AGAIN_AFTER`] the last one, so that more callers share it.
+    pub(crate) async fn sync_in_turn(&self) -> Result<()> {
+        let request = self.request();
+        let turn = self.inner.state.lock().last_look_at + LOOK_AGAIN_AFTER;
+        sleep_until(turn).await;
+        self.batcher.submit(request).await
+    }
+
+    fn request(&self) -> SyncRequest {
+        SyncRequest { first_look: self.inner.state.lock().looks_begun + 1 }
     }
 
     /// Follows a change that this broker made to the catalog: it reads the change, and the others are told to.
@@ -112,11 +133,6 @@ impl Follower {
     /// Returns after a look that found another broker's commit. Looks since the last call count.
     pub(crate) async fn heard_commits(&self) {
         self.inner.heard_commits.notified().await;
-    }
-
-    /// How long ago the last look that succeeded began.
-    pub(crate) fn age(&self) -> Duration {
-        self.inner.state.lock().synced_at.elapsed()
     }
 
     /// Whether it has missed nothing that happened more than `age` ago.
@@ -174,7 +190,10 @@ impl State {
     }
 }
 
-struct SyncRequest;
+struct SyncRequest {
+    /// The number of the first look that begins after the request was made.
+    first_look: u64,
+}
 
 impl Job for SyncRequest {
     fn weight(&self) -> usize {
@@ -187,6 +206,10 @@ impl Work for Arc<Inner> {
     type Reply = ();
 
     async fn run(&self, requests: &[SyncRequest]) -> Result<Vec<()>> {
+        let last_done = self.state.lock().last_look_done;
+        if requests.iter().all(|request| request.first_look <= last_done) {
+            return Ok(vec![(); requests.len()]);
+        }
         let outcome = self.look().await;
         self.state.lock().is_unreachable = matches!(outcome, Err(Error::Storage(StorageError::Unreachable(_))));
         if let Err(error) = &outcome {
@@ -213,7 +236,6 @@ struct Start {
 impl Inner {
     /// If this fails, the snapshot stays, and the next look does it all again.
     async fn look(&self) -> Result<()> {
-        let started = Instant::now();
         let start = self.start();
         let outcome = self.read_changes(&start).await;
         let mut state = self.state.lock();
@@ -227,7 +249,8 @@ impl Inner {
         };
         state.snapshot = changes.snapshot;
         state.snapshot_time = changes.now;
-        state.synced_at = started;
+        state.synced_at = state.last_look_at;
+        state.last_look_done = state.looks_begun;
         state.reports.extend(changes.reports);
         let surplus = state.reports.len().saturating_sub(MOST_REPORTS);
         state.reports.drain(..surplus);
@@ -240,6 +263,8 @@ impl Inner {
 
     fn start(&self) -> Start {
         let mut state = self.state.lock();
+        state.looks_begun += 1;
+        state.last_look_at = Instant::now();
         Start {
             writer: state.writer,
             snapshot: state.snapshot.clone(),

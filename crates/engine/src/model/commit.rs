@@ -124,6 +124,8 @@ pub struct Append {
     /// the check.
     pub checked_up_to: Option<Offset>,
     pub frames: Arc<Frames>,
+    /// What the storage's `encode` made of the frames, if that was done ahead of the commit.
+    pub encoded: Option<Arc<[u8]>>,
 }
 
 impl Append {

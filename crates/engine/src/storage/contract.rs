@@ -10,9 +10,9 @@ use super::types::{
     StorageResult, SweepPlace, WantedHead,
 };
 use crate::model::{
-    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
-    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
-    Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, Frames, GroupId, GroupRecord,
+    IdHash, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
+    Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 
 /// The only authority on queues, messages and cursors. Any number of engines share one.
@@ -27,6 +27,11 @@ pub trait Storage: Send + Sync + 'static {
 
     /// Finds or creates partitions. Gives none for a queue that is gone or is being deleted.
     async fn open_heads(&self, epoch: Epoch, wanted: &[WantedHead]) -> StorageResult<Vec<Option<OpenHead>>>;
+
+    /// Does a part of a commit's work ahead of it, for [`Append::encoded`](crate::model::Append::encoded).
+    fn encode(&self, _frames: &Frames) -> Option<Arc<[u8]>> {
+        None
+    }
 
     /// No partition may be appended to twice, and no cursor or range be named twice. A commit that must be whole,
     /// and cannot be, fails with `Conflict`.

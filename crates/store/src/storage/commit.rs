@@ -73,7 +73,11 @@ impl Function {
             && commit.timer_changes.is_empty()
             && commit.fired.is_empty()
             && commit.ticks.is_empty();
-        let is_one_append = commit.appends.len() == 1 && commit.rows() == 1;
+        let is_one_append = match (&commit.appends[..], &commit.cursor_updates[..]) {
+            ([_], []) => is_for_the_log,
+            ([append], [update]) => is_for_the_log && is_simple_handover(append, update),
+            _ => false,
+        };
         match commit.atomicity {
             Atomicity::EachPart if is_one_append => Self::Append,
             Atomicity::EachPart if is_for_the_log => Self::Parts,
@@ -98,6 +102,11 @@ impl Function {
             }
         }
     }
+}
+
+fn is_simple_handover(append: &Append, CursorUpdate { key, condition, cursor, .. }: &CursorUpdate) -> bool {
+    let is_handover = *condition == Condition::JustAppended && key.partition == append.partition.id;
+    is_handover && cursor.version != Version::UNSTORED && cursor.redeliveries.is_none()
 }
 
 /// The log's functions take each column as an argument, and those for jobs take a part's columns as one composite.
@@ -127,6 +136,7 @@ impl<'a> Parts<'a> {
             Function::Append => {
                 self.add_note(call);
                 call.values(append_fields(&commit.appends[0]));
+                call.values(handover_fields(commit.cursor_updates.first()));
             }
             Function::Parts => {
                 self.add_note(call);
@@ -244,8 +254,27 @@ fn append_fields(append: &Append) -> Params<'static> {
         Box::new(append.checked_up_to.map(|offset| offset.0)),
         Box::new(append.frames.as_bytes().len() as i32),
         Box::new(id_bytes(&append.frames)),
-        Box::new(encode(&append.frames)),
+        Box::new(stored_form(append)),
     ]
+}
+
+/// All are null if there is none.
+fn handover_fields(update: Option<&CursorUpdate>) -> Params<'static> {
+    let cursor = update.map(|update| &update.cursor);
+    let hold = cursor.map(|cursor| HoldColumns::from(cursor.hold));
+    vec![
+        Box::new(update.map(|update| update.key.group.0)),
+        Box::new(cursor.map(|cursor| cursor.version.0)),
+        Box::new(cursor.map(|cursor| cursor.position.0)),
+        Box::new(hold.map(|hold| hold.lease)),
+        Box::new(hold.map(|hold| hold.lease_end)),
+        Box::new(hold.map(|hold| sql_time(hold.until))),
+        Box::new(cursor.map(|cursor| cursor.consumed as i64)),
+    ]
+}
+
+fn stored_form(append: &Append) -> Vec<u8> {
+    append.encoded.as_deref().map_or_else(|| encode(&append.frames), <[u8]>::to_vec)
 }
 
 fn append_columns(appends: &[&Append]) -> Params<'static> {
@@ -255,7 +284,7 @@ fn append_columns(appends: &[&Append]) -> Params<'static> {
         Box::new(column(appends, |append| append.checked_up_to.map(|offset| offset.0))),
         Box::new(column(appends, |append| append.frames.as_bytes().len() as i32)),
         Box::new(column(appends, |append| id_bytes(&append.frames))),
-        Box::new(column(appends, |append| encode(&append.frames))),
+        Box::new(column(appends, |append| stored_form(append))),
     ]
 }
 

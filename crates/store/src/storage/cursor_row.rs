@@ -14,6 +14,7 @@ const NO_LEASE: i64 = 0;
 
 /// The three columns that make up a [`Hold`]. Without a lease, `until` is the end of a rest, or the epoch if there
 /// is none.
+#[derive(Clone, Copy)]
 pub(super) struct HoldColumns {
     pub(super) lease: i64,
     pub(super) lease_end: i64,

@@ -126,6 +126,7 @@ impl<'a> Scratch<'a> {
             head_version: Version::default(),
             checked_up_to: None,
             frames: frames.clone(),
+            encoded: None,
         };
         Commit { appends: self.partitions[..count].iter().map(append).collect(), ..Commit::default() }
     }

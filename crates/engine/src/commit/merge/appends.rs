@@ -87,6 +87,7 @@ impl<'a> JoinedAppend<'a> {
                 frames.extend_from(part, 0..part.len());
             }
             append.frames = Arc::new(frames);
+            append.encoded = None;
         }
         append
     }

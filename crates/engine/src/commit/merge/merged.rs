@@ -172,6 +172,7 @@ mod tests {
         let append = Append {
             partition: Partition { id: PartitionId(partition), queue: QueueId(1), name: "p".into() },
             head_version: Version(0),
+            encoded: None,
             checked_up_to: Some(Offset(checked_up_to)),
             frames: Arc::new(
                 ids.iter().map(|id| Frame { transaction_id: id.as_bytes(), ..Frame::default() }).collect(),

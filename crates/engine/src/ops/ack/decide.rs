@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::decision::Decision;
 use super::locate::{Located, Sender, locate};
@@ -56,14 +56,20 @@ fn refused_indexes(decisions: &[OfSet]) -> Vec<usize> {
 /// Returns whether the journal was read. Only it tells of a new group, so a set that may lack its group must wait.
 ///
 /// Beside other brokers, most refusals are of a lease that one of them has just given. The next look at the journal
-/// reads that cursor in any case, so a short wait for it saves a read. The ack does not depend on that look.
+/// tells of that cursor in any case, so a short wait for it saves a read. The ack does not depend on that look.
 async fn follow_journal(session: &Session, may_lack_a_group: bool) -> Result<bool> {
     if may_lack_a_group {
         session.sync().await?;
         return Ok(true);
     }
-    let has_peers = session.context.resources.peers() > 0;
-    Ok(has_peers && matches!(timeout(WAIT_FOR_JOURNAL, session.sync()).await, Ok(Ok(()))))
+    let resources = &session.context.resources;
+    let look = async {
+        match resources.signals.is_busy(Instant::now()) {
+            true => session.follower.sync_in_turn().await,
+            false => session.sync().await,
+        }
+    };
+    Ok(resources.peers() > 0 && matches!(timeout(WAIT_FOR_JOURNAL, look).await, Ok(Ok(()))))
 }
 
 async fn decide_afresh(

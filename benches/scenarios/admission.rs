@@ -1,6 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -10,8 +9,6 @@ use tokio::time::{interval, sleep};
 
 use crate::support::{Api, eventually, start, start_with};
 use crate::{megabytes, percentile};
-
-const BATCH: u64 = 1000;
 
 /// Makes so many calls a second, whatever becomes of them, and gives each one's status and time.
 async fn open_loop(api: &Api, body: impl Fn(u64) -> Arc<str>, per_second: f64, seconds: f64) -> Vec<(u16, Duration)> {
@@ -26,58 +23,6 @@ async fn open_loop(api: &Api, body: impl Fn(u64) -> Arc<str>, per_second: f64, s
         });
     }
     calls.join_all().await
-}
-
-pub(crate) async fn overload() {
-    println!("each message of a push to another partition");
-    overload_with(|push, message| (push % 10) * BATCH + message).await;
-    println!("each push to one partition");
-    overload_with(|push, _| push).await;
-}
-
-async fn overload_with(partition: fn(u64, u64) -> u64) {
-    let (_postgres, broker) = start().await;
-    broker.configure("q", json!({"dedupWindowSeconds": 2})).await;
-    let item = |push, message| json!({"queue": "q", "partition": partition(push, message).to_string(), "payload": 0});
-    let body = |push| json!({"items": Vec::from_iter((0..BATCH).map(|message| item(push, message)))});
-    let bodies: Vec<Arc<str>> = (0..50).map(|push| body(push).to_string().into()).collect();
-    let body = |call: u64| bodies[call as usize % bodies.len()].clone();
-    let accepted = AtomicU64::new(0);
-
-    for _ in 0..10 {
-        broker.call("POST", "push", body(accepted.fetch_add(1, Relaxed))).await.ok();
-    }
-    let started = Instant::now();
-    join_all((0..16).map(async |_| {
-        while started.elapsed().as_secs() < 5 {
-            assert_eq!(broker.call("POST", "push", body(accepted.fetch_add(1, Relaxed))).await.status, 201);
-        }
-    }))
-    .await;
-    let peak = (accepted.load(Relaxed) - 10) as f64 / started.elapsed().as_secs_f64();
-    println!("peak: {:.0} messages a second, in pushes of {BATCH}", peak * BATCH as f64);
-    for _ in 0..2 {
-        let started = Instant::now();
-        let calls = open_loop(&broker, body, 10.0 * peak, 8.0).await;
-        let count = |status| calls.iter().filter(|call| call.0 == status).count();
-        let seconds = started.elapsed().as_secs_f64();
-        accepted.fetch_add(count(201) as u64, Relaxed);
-        println!(
-            "offered {:.1}×: goodput {:.0}% of the peak, {} refused, {} other, p50 {:.0?}, peak memory {:.0} MB",
-            calls.len() as f64 / seconds / peak,
-            100.0 * count(201) as f64 / seconds / peak,
-            count(429),
-            calls.len() - count(201) - count(429),
-            percentile(calls.iter().map(|call| call.1).collect(), 0.5),
-            megabytes(&broker, "VmHWM")
-        );
-    }
-    let mut delivered = 0;
-    let path = "pop/queue/q?batch=10000&partitions=0&autoAck=true";
-    while let count @ 1.. = broker.call("GET", path, "").await.text.matches(r#""attempt""#).count() {
-        delivered += count as u64;
-    }
-    println!("{} messages got a 201, and {delivered} were delivered", accepted.load(Relaxed) * BATCH);
 }
 
 pub(crate) async fn tenants() {

@@ -7,6 +7,7 @@ mod admission;
 mod capacity;
 mod consumers;
 mod jobs;
+mod overload;
 mod planner;
 mod processor;
 mod promises;
@@ -23,7 +24,7 @@ use support::{Broker, Postgres};
 #[tokio::main]
 async fn main() {
     let scenarios = [
-        ("overload", admission::overload().boxed_local()),
+        ("overload", overload::run().boxed_local()),
         ("tenants", admission::tenants().boxed_local()),
         ("parked", admission::parked().boxed_local()),
         ("consumers", consumers::run().boxed_local()),

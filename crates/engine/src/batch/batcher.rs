@@ -24,6 +24,11 @@ pub(crate) trait Work: Send + Sync + 'static {
     /// Gives one reply for each job. If it fails with `Rejected`, `NotNow`, `Conflict` or `Locked`, it must have applied
     /// nothing, since the jobs are then run again in smaller batches to find the one at fault.
     fn run(&self, jobs: &[Self::Job]) -> impl Future<Output = Result<Vec<Self::Reply>>> + Send;
+
+    /// How often a sender lets other requests add their jobs before it takes a batch, whatever waits.
+    fn yields_before_each(&self) -> usize {
+        0
+    }
 }
 
 type ReplyTo<W> = oneshot::Sender<Result<<W as Work>::Reply>>;
@@ -114,6 +119,9 @@ impl<W: Work> Inner<W> {
         loop {
             if self.gathers {
                 self.gather().await;
+            }
+            for _ in 0..self.work.yields_before_each() {
+                tokio::task::yield_now().await;
             }
             let Some(batch) = self.queue.lock().next_batch(Instant::now()) else { return };
             self.send(batch).await;

@@ -25,6 +25,8 @@ const ASK_FOR_LOCKS: Duration = Duration::from_secs(1);
 /// Two brokers may need a message that a third has appended: one for its pop, and one for its ack. So with up to two
 /// peers, it costs less to give each all messages along with the journal than to let them ask for those they need.
 const MOST_PEERS_GIVEN_MESSAGES: usize = 2;
+/// Found with two brokers on two cores, where more added nothing.
+const YIELDS_BESIDE_PEERS: usize = 3;
 
 pub(super) struct Reply {
     pub(super) outcomes: Outcomes,
@@ -67,6 +69,12 @@ impl Job for Commit {
 impl Work for Writer {
     type Job = Commit;
     type Reply = Reply;
+
+    /// Brokers that share a load each have fewer requests to merge, and each commit also costs the others.
+    fn yields_before_each(&self) -> usize {
+        let resources = &self.recorder.context.resources;
+        if resources.peers() > 0 && resources.signals.is_busy(Instant::now()) { YIELDS_BESIDE_PEERS } else { 0 }
+    }
 
     async fn run(&self, commits: &[Commit]) -> Result<Vec<Reply>> {
         let was_asking = self.met_lock_at.lock().is_some_and(|at| at.elapsed() < ASK_FOR_LOCKS);

@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 const UNRESERVED_BYTES: usize = 64 << 10;
 /// What a request costs besides its body.
 const REQUEST_BYTES: usize = 2 << 10;
+/// What a pushed message costs besides its bytes, on its way to the database and in the reply.
+const PUSHED_ITEM_BYTES: usize = 600;
 const SETTINGS_BODY_BYTES: usize = 256 << 10;
 
 /// An upload that brings less than this in such a period loses its room, if another request is waiting for it.
@@ -43,6 +45,17 @@ impl BodyKind {
 
     fn limit(self) -> usize {
         if self == Self::Settings { SETTINGS_BODY_BYTES } else { BODY_BYTES }
+    }
+
+    /// The room for a body that has arrived. Tiny messages take many times their bytes, which counts for as long as the
+    /// request stays a small one.
+    fn room_for(self, body: &[u8]) -> usize {
+        let plain = body.len() + REQUEST_BYTES;
+        if self != Self::Push || !(REQUEST_BYTES..SMALL_BYTES).contains(&body.len()) {
+            return plain;
+        }
+        let items = memchr::memmem::find_iter(body, br#""queue""#).count();
+        (plain + items * PUSHED_ITEM_BYTES).min(SMALL_BYTES).max(plain)
     }
 
     fn too_large(self) -> Error {
@@ -99,8 +112,9 @@ impl Upload<'_> {
         }
         let bytes = if joined.is_empty() { first } else { joined.into() };
 
-        let needed = bytes.len() + REQUEST_BYTES;
-        let mut room = match self.room {
+        let needed = self.kind.room_for(&bytes);
+        // A room that is too small is given up first, so that requests cannot wait for each other.
+        let mut room = match self.room.take().filter(|_| needed <= self.reserved) {
             Some(room) => room,
             None => self.memory.reserve(self.kind.purpose(), needed).await?,
         };

@@ -2,6 +2,7 @@
 //! machine, and a whole HTTP client would take a core to itself at that rate.
 
 use std::io;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::interval;
 
-use crate::support::start;
+use crate::support::{Broker, start};
 use crate::{megabytes, percentile};
 
 const BATCH: u64 = 1000;
@@ -25,13 +26,25 @@ const REFUSED: u16 = 429;
 
 pub(crate) async fn run() {
     println!("each message of a push to another partition");
-    overload(|push, message| (push % 10) * BATCH + message).await;
+    overload(&start().await.1, |push, message| (push % 10) * BATCH + message).await;
     println!("each push to one partition");
-    overload(|push, _| push).await;
+    overload(&start().await.1, |push, _| push).await;
+
+    println!("the same, with one core for the load and one for broker and database");
+    move_to_cores("1");
+    let (_postgres, broker) = start().await;
+    move_to_cores("0");
+    overload(&broker, |push, _| push).await;
+    move_to_cores("0-1023");
 }
 
-async fn overload(partition: fn(u64, u64) -> u64) {
-    let (_postgres, broker) = start().await;
+/// Processes that it starts from now on stay there.
+fn move_to_cores(list: &str) {
+    let own_id = std::process::id().to_string();
+    crate::support::run(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", list, &own_id]));
+}
+
+async fn overload(broker: &Broker, partition: fn(u64, u64) -> u64) {
     broker.configure("q", json!({"dedupWindowSeconds": 2})).await;
     let pusher = Arc::new(Pusher::new(broker.port(), partition));
     for push in 0..10 {
@@ -56,7 +69,7 @@ async fn overload(partition: fn(u64, u64) -> u64) {
             count(REFUSED),
             calls.len() - count(STORED) - count(REFUSED),
             percentile(calls.iter().map(|call| call.time).collect(), 0.5),
-            megabytes(&broker, "VmHWM")
+            megabytes(broker, "VmHWM")
         );
     }
     let mut delivered = 0;

@@ -50,6 +50,11 @@ pub(crate) fn message(partition: PartitionId, offset: Offset) -> Uuid {
     pack(Kind::Message, &Contents { number: partition.0, detail: offset.0 })
 }
 
+/// For a message that brings no id. `Uuid::new_v4` would make a system call for each.
+pub(crate) fn random() -> Uuid {
+    uuid::Builder::from_random_bytes(rand::random()).into_uuid()
+}
+
 /// A message that came from a timer has the id that was promised when the timer was set.
 pub(crate) fn stored_message(partition: PartitionId, offset: Offset, frame: Frame<'_>) -> Uuid {
     frame.own_id().unwrap_or_else(|| message(partition, offset))

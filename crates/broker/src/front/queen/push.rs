@@ -75,7 +75,7 @@ impl<'a> Pushes<'a> {
             Self { messages: Vec::with_capacity(count), delayed: Vec::new(), are_delayed: Vec::with_capacity(count) };
         for (index, item) in items.iter_mut().enumerate() {
             item.transaction_id.take_if(|id| id.is_empty());
-            item.transaction_id.get_or_insert_with(|| Uuid::new_v4().to_string().into());
+            item.transaction_id.get_or_insert_with(|| ids::random().to_string().into());
             let deliver_at = item.time_ahead(index, now)?;
             let message = item.message(index, &call.caller)?;
             pushes.are_delayed.push(deliver_at.is_some());

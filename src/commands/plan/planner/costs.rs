@@ -38,11 +38,18 @@ impl Costs {
     pub(crate) const ASSUMED: Self = Self {
         is_measured: false,
         commit_seconds: 1e-3,
-        segment_seconds: 12e-6,
-        cursor_seconds: 7e-6,
+        segment_seconds: 11e-6,
+        cursor_seconds: 5.5e-6,
         byte_seconds: 23e-9,
         max_connections: 97.0,
     };
+
+    /// How many times as long as assumed the processors take, going by the rows of one message.
+    pub(super) fn slowness(&self) -> f64 {
+        let rows = |costs: &Self| costs.segment_seconds + 2.0 * costs.cursor_seconds;
+        // A slow network can drown the measurement in noise.
+        (rows(self) / rows(&Self::ASSUMED)).clamp(0.5, 3.0)
+    }
 
     /// Sets the schema up if need be, and works in a scratch queue that it deletes again.
     pub(crate) async fn measure(url: &str, payloads: &Payloads) -> Result<Self> {

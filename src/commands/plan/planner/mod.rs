@@ -19,9 +19,11 @@ use crate::units;
 
 const POOL_SIZE: f64 = 10.0;
 /// A broker with empty caches, and its segment cache.
-const BROKER_BASE_BYTES: f64 = 100e6;
+const BROKER_BASE_BYTES: f64 = 90e6;
 /// A fingerprint of 8 bytes, in a table that is on average two thirds full.
 const CACHED_ID_BYTES: f64 = 14.0;
+/// Once the cache is full, ids are packed into this much before pushes slow down.
+const PACKED_ID_BYTES: f64 = 3.5;
 const DEDUP_CACHE_BYTES: f64 = 512.0 * 1048576.0;
 /// A partition's tail, and its track in each group, for at most the 200,000 that are cached.
 const CACHED_PARTITION_BYTES: f64 = 350.0;
@@ -201,7 +203,7 @@ impl Planner<'_> {
         let window = dedup_window.as_secs_f64();
         let per_second = amount(rate) + "/s";
         let cached_partitions = (shape.partitions * (1 + shape.groups)).min(400_000) as f64;
-        let ids = rate * window * CACHED_ID_BYTES;
+        let ids = (rate * window * CACHED_ID_BYTES).min(DEDUP_CACHE_BYTES).max(rate * window * PACKED_ID_BYTES);
         let overflow =
             if ids > DEDUP_CACHE_BYTES { "; raise --dedup-cache-mb to that, or shorten the window" } else { "" };
         let whole: fn(f64) -> String = |value| value.to_string();

@@ -7,20 +7,24 @@ use super::storage::Payloads;
 use crate::output::{amount, seconds};
 use crate::sample::Shape;
 
-/// Processor time outside the database, for the Rust client and the broker together. `docs/capacity.md` says how
-/// these were fitted.
-const REQUEST_SECONDS: f64 = 62e-6;
-const PUSHED_SECONDS: f64 = 3e-6;
-const DELIVERED_SECONDS: f64 = 5.5e-6;
-const PAYLOAD_BYTE_SECONDS: f64 = 4e-9;
+/// Processor time outside the database, for the Rust client and the broker together, at the assumed costs.
+/// `docs/capacity.md` says how these were fitted.
+const REQUEST_SECONDS: f64 = 82e-6;
+const PUSHED_SECONDS: f64 = 1.7e-6;
+const DELIVERED_SECONDS: f64 = 3e-6;
+const PAYLOAD_BYTE_SECONDS: f64 = 1.7e-9;
 /// For the messages that one pop takes from one partition.
-const RUN_SECONDS: f64 = 8e-6;
+const RUN_SECONDS: f64 = 2e-6;
 /// The part of a commit that is work. The rest is waiting for the disk.
 const COMMIT_WORK_SECONDS: f64 = 0.7e-3;
 /// The share of the cores that is busy at the ceiling.
-const UTILISATION: f64 = 0.82;
+const UTILISATION: f64 = 0.85;
 /// Statements overlap, so a request waits for only this share of a commit's rows.
-const ROWS_WAITED_FOR: f64 = 0.6;
+const ROWS_WAITED_FOR: f64 = 0.2;
+/// A push waits for its own commit, and for a part of the one under way.
+const ROUND_TRIPS_TO_PUSH: f64 = 1.4;
+/// Consuming is two such requests, and its pops are seldom full.
+const ROUND_TRIPS_TO_CONSUME: f64 = 4.0;
 
 /// A statement takes no more pushes past this.
 const STATEMENT_BYTES: f64 = 4e6;
@@ -71,18 +75,19 @@ impl Pace {
     }
 }
 
-/// A request waits for the commit that is under way and then for its own. A push is one request, and consuming is two.
 pub(super) fn ceiling(shape: Shape, payloads: &Payloads, costs: &Costs, cores: f64) -> Limit {
-    let per_round_trip =
-        ((shape.producers * shape.batch) as f64 / 2.0).min((shape.consumers * shape.pop_batch) as f64 / 4.0);
+    let pushed = (shape.producers * shape.batch) as f64 / ROUND_TRIPS_TO_PUSH;
+    let consumed = (shape.consumers * shape.pop_batch) as f64 / ROUND_TRIPS_TO_CONSUME;
+    let per_round_trip = pushed.min(consumed);
     let pace = Pace::fused(per_round_trip * 0.75, shape, payloads);
     let groups = shape.groups as f64;
     let requests = 1.0 / shape.batch as f64 + 2.0 * groups / pace.per_commit.min(shape.pop_batch as f64);
-    let outside = requests * REQUEST_SECONDS
+    let outside_as_fitted = requests * REQUEST_SECONDS
         + PUSHED_SECONDS
         + groups * DELIVERED_SECONDS
         + (1.0 + groups) * payloads.mean_bytes * PAYLOAD_BYTE_SECONDS
         + pace.cursors / 2.0 * RUN_SECONDS;
+    let outside = outside_as_fitted * costs.slowness();
     let rows = costs.segment_seconds / pace.per_segment
         + costs.byte_seconds * (payloads.stored_bytes(pace.per_segment) + 16.0)
         + costs.cursor_seconds * pace.cursors;

@@ -110,7 +110,7 @@ impl<'a> Rounds<'a> {
         let Services { engine, promises, .. } = self.services;
         let mut last = self.last_chore.take();
         let work_unless_at_rest = async {
-            let this = Chore { began_at: Instant::now(), changes: engine.changes() };
+            let this = Chore { began_at: Instant::now(), changes: engine.change_count() };
             let is_current =
                 |last: &Chore| last.changes == this.changes && last.began_at.elapsed() < CHORES_AT_REST_EVERY;
             if promises.brokers() > 1 || !last.as_ref().is_some_and(is_current) {
@@ -126,7 +126,8 @@ impl<'a> Rounds<'a> {
 
 async fn monitor(services: Arc<Services>) {
     let mut rounds = Rounds::new(&services, MONITOR_EVERY, "cannot measure the groups");
-    let mut monitor = Monitor::new(&services.promises, &services.gatekeeper.gates);
+    let mut monitor =
+        Monitor::new(&services.promises, &services.gatekeeper.gates, services.config.wakeup_source().is_some());
     loop {
         rounds.next(monitor.round()).await;
         services.telemetry.take_reading();

@@ -244,8 +244,8 @@ impl Engine {
     }
 
     /// Rises with each of its commits, and each of its changes to a queue or a group.
-    pub fn changes(&self) -> u64 {
-        self.resources.signals.changes()
+    pub fn change_count(&self) -> u64 {
+        self.resources.signals.change_count()
     }
 
     /// Ends the pops that wait, and lets no other wait.

@@ -22,6 +22,7 @@ use crate::group::{Group, Reading, Schedule};
 use crate::model::{GroupId, IdMap, Moment, Offset, PartitionId, QueueId, Span, WriterId};
 use crate::read::{Read, Reader, SegmentCache};
 use crate::retry::Retries;
+use crate::storage::Priority;
 
 /// Partitions whose queue is remembered. Past this many, all are forgotten.
 const MOST_PARTITION_QUEUES: usize = 100_000;
@@ -105,7 +106,7 @@ impl Session {
         Ok(Self {
             heads: Heads::new(&context, &head_cache),
             deduplicator: Deduplicator::new(&context, &head_cache),
-            resent_ids: IdReader::new(&context),
+            resent_ids: IdReader::new(&context, Priority::Request),
             reader: Reader::new(&context, &segment_cache),
             committer: Committer::new(recorder, &follower),
             lease_cache: LeaseCache::new(resources.settings.lease_cache_bytes),

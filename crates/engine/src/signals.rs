@@ -64,7 +64,7 @@ impl Signals {
         self.wakeup_wanted.notified().await;
     }
 
-    pub(crate) fn changes(&self) -> u64 {
+    pub(crate) fn change_count(&self) -> u64 {
         self.changes.load(Relaxed)
     }
 }

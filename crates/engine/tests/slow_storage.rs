@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshq_engine::model::{CursorKey, DeadLetterFilter, Frame, IdHash, IdSet, NewQueue, Subscription};
-use freshq_engine::storage::{Link, LockedRows, MemoryStorage, SeekTarget, Trip};
+use freshq_engine::storage::{Link, LockedRows, MemoryStorage, SeekTarget, StagedMessage, Trip};
 use freshq_engine::{
     Ack, Acked, Cancel, Cancelled, Delayed, Delivery, Engine, GroupDeletion, GroupName, Message, Pop, PopLimits,
     Refusal, Retention, Run, Settings, Source, Storage, Terms, TooLate, Transacted, Transaction,
@@ -277,6 +277,23 @@ async fn another_brokers_push_and_lease_are_learnt_from_one_look_at_the_journal(
     assert!(other.calls_for(ack).await <= 3);
     other.push(50, 1).await;
     assert_eq!(other.engine.stats().ids_read.get(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pop_that_does_not_wait_gets_a_staged_message_that_nobody_had_looked_for() {
+    let (storage, broker, _) = start_caught_up(LEASED).await;
+    storage.stage(StagedMessage {
+        id: Default::default(),
+        tenant: TENANT,
+        queue: "q".to_owned(),
+        partition: "0".to_owned(),
+        transaction_id: "staged".to_owned(),
+        payload: "1".to_owned(),
+        deliver_at: None,
+    });
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(retained(&storage).await, 1);
+    assert_eq!(offsets_of(&broker.pop("g", 1, LEASED).await.unwrap()), [1]);
 }
 
 /// A broker whose group `g` has finished the one message of partition 0, and a pop that would wait for more.

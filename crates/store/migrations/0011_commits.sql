@@ -1,4 +1,5 @@
--- Commits of the log that cost less, can lease what they append, and tell other brokers what they did.
+-- Commits of the log that cost less, can lease what they append, and tell other brokers what they did. The functions
+-- that these replace stay, for brokers that are still running.
 
 -- Running brokers wait behind this lock, so it gives up soon, and the migration is tried again.
 set local lock_timeout = '200ms';
@@ -170,13 +171,13 @@ begin
     return (appended, nexts, versions, times, moved);
 end $$;
 
--- The same for a commit that is one append and, unless `reader` is null, its handover to a group that has a cursor.
+-- The same for a commit that is one append and, unless `to_group` is null, its handover to a group that has a cursor.
 -- The time that arrays and joins take would be added to a quiet queue's latency, and would limit one whose pushes
 -- have no key, since their commits follow one another.
 create procedure freshq.write_segment(
     epoch timestamptz, writer int8, note bytea, segment_bytes int4,
     partition_id int8, head_version int8, checked_up_to int8, size int4, hashes bytea, frames bytea,
-    reader int4, cursor_version int8, new_position int8, lease int8, lease_end int8, until timestamptz, consumed int8,
+    to_group int4, cursor_version int8, new_position int8, lease int8, lease_end int8, until timestamptz, consumed int8,
     out appended int8[], out nexts int8[], out versions int8[], out times timestamptz[], out moved int8[]
 ) language plpgsql
 set plan_cache_mode = force_generic_plan set jit = off set enable_seqscan = off set enable_bitmapscan = off
@@ -187,7 +188,7 @@ declare
     moment timestamptz := clock_timestamp();
     messages int4 := length(hashes) / 16;
     applied record;
-    readers int4[];
+    moved_groups int4[];
 begin
     if epoch <> pg_postmaster_start_time() then
         perform freshq.check_epoch(epoch);
@@ -223,18 +224,18 @@ begin
         update freshq.cursors stored
         set version = cursor_version + 1, generation = (cursor_version + 1) / 32, position = new_position,
             lease = lease, lease_end = lease_end, until = until, consumed = consumed, trouble = null
-        where stored.group_id = reader and stored.partition = partition_id
+        where stored.group_id = to_group and stored.partition = partition_id
             and stored.generation = cursor_version / 32 and stored.version = cursor_version
-        returning array[reader], array[1::int8] into readers, moved;
+        returning array[to_group], array[1::int8] into moved_groups, moved;
     end if;
 
     if note is null then
         insert into freshq.journal (writer, partitions, groups, cursors)
-        values (writer, array[partition_id], readers, case when readers is not null then array[partition_id] end);
+        values (writer, array[partition_id], moved_groups, case when moved_groups is not null then array[partition_id] end);
     else
         insert into freshq.journal (writer, partitions, groups, cursors, note, appended, nexts, times, moved, segment_bytes)
         values (
-            writer, array[partition_id], readers, case when readers is not null then array[partition_id] end,
+            writer, array[partition_id], moved_groups, case when moved_groups is not null then array[partition_id] end,
             note, appended, nexts, times, moved, segment_bytes);
     end if;
 end $$;
@@ -283,5 +284,3 @@ begin
     moment := clock_timestamp();
     return next;
 end $$;
-
-drop function freshq.write_append, freshq.changes_since;

@@ -14,12 +14,15 @@ use super::shared::Promises;
 use crate::admission::{GateTerms, Gates};
 use crate::error::Result;
 
-/// A broker that is alone and at rest reads the journal and reports only this often. Another one that starts wakes it.
+/// A broker that is alone and at rest skips its rounds for this long, so it makes every fifth. A starting broker looks a
+/// little further back for reports, and the engine waits a little longer before it reads the journal unasked.
 const LONGEST_REST: Duration = Duration::from_millis(4500);
 
 pub(crate) struct Monitor<'a> {
     promises: &'a Promises,
     gates: &'a Gates,
+    /// Without them it cannot rest, since it would be slow to notice a broker that starts.
+    hears_wakeups: bool,
     /// The session of the last round.
     session: Weak<Session>,
     leader: Option<Leader>,
@@ -38,10 +41,11 @@ struct GroupGate {
 }
 
 impl<'a> Monitor<'a> {
-    pub(crate) fn new(promises: &'a Promises, gates: &'a Gates) -> Self {
+    pub(crate) fn new(promises: &'a Promises, gates: &'a Gates, hears_wakeups: bool) -> Self {
         Self {
             promises,
             gates,
+            hears_wakeups,
             session: Weak::new(),
             leader: None,
             last_round: Instant::now(),
@@ -93,7 +97,8 @@ impl<'a> Monitor<'a> {
     fn is_at_rest(&self) -> bool {
         let promises = self.promises;
         let Ok(session) = promises.engine.session() else { return false };
-        promises.brokers() == 1
+        self.hears_wakeups
+            && promises.brokers() == 1
             && self.session.ptr_eq(&Arc::downgrade(&session))
             && !session.has_activity()
             && !session.has_reports()

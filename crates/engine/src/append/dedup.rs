@@ -16,7 +16,7 @@ use super::search::{SearchFor, Searches};
 use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Frames, IdHash, IdMap, Span};
-use crate::storage::IdRun;
+use crate::storage::{IdRun, Priority};
 
 /// Up to this many unknown ids are read in statements that all partitions share. More need a search.
 const MOST_SHARED_IDS: usize = 2000;
@@ -33,6 +33,8 @@ pub(crate) struct Deduplicator {
     context: Arc<Context>,
     cache: Arc<HeadCache>,
     ids: IdReader,
+    /// For the long spans that a tightly packed window suspects, so that they hold up no other push.
+    many_ids: IdReader,
     searches: Searches,
 }
 
@@ -53,7 +55,8 @@ impl Deduplicator {
         Self {
             context: context.clone(),
             cache: cache.clone(),
-            ids: IdReader::new(context),
+            ids: IdReader::new(context, Priority::Request),
+            many_ids: IdReader::new(context, Priority::Background),
             searches: Searches::new(context, cache),
         }
     }
@@ -61,6 +64,7 @@ impl Deduplicator {
     pub(crate) async fn check(&self, incoming: &[Incoming]) -> Result<Vec<Checked>> {
         let mut all_checked = Vec::with_capacity(incoming.len());
         let mut reads = Vec::new();
+        let mut long_reads = Vec::new();
         let mut searches = Vec::new();
         for (index, Incoming { head, frames }) in incoming.iter().enumerate() {
             if head.window_seconds == 0 {
@@ -74,7 +78,14 @@ impl Deduplicator {
                 stored: HashMap::default(),
                 up_to: Some(unknown.to),
             });
-            reads.extend(lookup.suspects.into_iter().flat_map(in_short_parts).map(|span| PendingRead { index, span }));
+            for span in lookup.suspects {
+                if span.len() <= MOST_SHARED_IDS {
+                    reads.push(PendingRead { index, span });
+                } else {
+                    self.context.stats().ids_read.add(span.len());
+                    long_reads.extend(in_short_parts(span).map(|span| PendingRead { index, span }));
+                }
+            }
             if unknown.len() > MOST_SHARED_IDS {
                 let wanted = SearchFor { head: head.clone(), ids: frames.ids().to_vec(), unknown };
                 searches.push(PendingSearch { index, wanted });
@@ -86,13 +97,21 @@ impl Deduplicator {
         if !searches.is_empty() {
             Box::pin(self.search_all(searches, &mut all_checked)).await?;
         }
-        if !reads.is_empty() {
-            Box::pin(self.compare(incoming, &reads, &mut all_checked)).await?;
+        for (reader, reads) in [(&self.ids, reads), (&self.many_ids, long_reads)] {
+            if !reads.is_empty() {
+                Box::pin(self.compare(reader, incoming, &reads, &mut all_checked)).await?;
+            }
         }
         Ok(all_checked)
     }
 
-    async fn compare(&self, incoming: &[Incoming], reads: &[PendingRead], checked: &mut [Checked]) -> Result<()> {
+    async fn compare(
+        &self,
+        reader: &IdReader,
+        incoming: &[Incoming],
+        reads: &[PendingRead],
+        checked: &mut [Checked],
+    ) -> Result<()> {
         let spans: Vec<Span> = reads.iter().map(|read| read.span).collect();
         let mut wanted_ids = IdMap::<usize, HashSet<IdHash>>::default();
         let visit = |read_index: usize, runs: &[IdRun]| {
@@ -103,7 +122,7 @@ impl Deduplicator {
             note_matches(head, runs, wanted, &mut checked[index].stored, now);
             self.cache.remember(head, span, runs, now);
         };
-        self.ids.read_each(&spans, visit).await
+        reader.read_each(&spans, visit).await
     }
 
     async fn search_all(&self, searches: Vec<PendingSearch>, checked: &mut [Checked]) -> Result<()> {

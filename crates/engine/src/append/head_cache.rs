@@ -59,7 +59,7 @@ impl HeadCache {
         self.contents.lock().bytes
     }
 
-    /// Carries a check on from `checked_up_to`, over what this broker has appended since. Returns how far the ids
+    /// Carries a check on from `checked_up_to`, over what this broker has heard of since. Returns how far the ids
     /// are now known to be new, or none if one of them may have come meanwhile.
     pub(crate) fn extend_check(&self, partition: &Partition, frames: &Frames, checked_up_to: Offset) -> Option<Offset> {
         let Some(head) = self.get(partition) else { return Some(checked_up_to) };
@@ -70,7 +70,7 @@ impl HeadCache {
         window.suspects(frames.ids(), checked_up_to).is_empty().then_some(window.checked_up_to())
     }
 
-    /// Notes a segment that this broker appended.
+    /// Notes a new segment, whichever broker has appended it.
     pub(crate) fn appended(&self, partition: &Partition, frames: &Frames, appended: Appended, now: Time) {
         let Some(head) = self.get(partition) else { return };
         let mut state = head.state.lock();
@@ -97,8 +97,10 @@ impl HeadCache {
         }
     }
 
+    /// This does not count as a use, or other brokers' pushes would keep heads here.
     fn get(&self, partition: &Partition) -> Option<Arc<Head>> {
-        self.named(partition.queue, &partition.name).filter(|head| head.partition.id == partition.id)
+        let head = self.contents.lock().queues.get(&partition.queue)?.get(&partition.name)?.head.clone();
+        (head.partition.id == partition.id).then_some(head)
     }
 
     pub(super) fn named(&self, queue: QueueId, name: &str) -> Option<Arc<Head>> {
@@ -133,13 +135,13 @@ impl HeadCache {
         if window.has_room_for(count) {
             return true;
         }
-        window.drop_expired(now);
-        if !self.count_as(head, window.bytes_with(count), Others::Stay) {
+        window.tidy(now);
+        if !self.try_resize(head, window.bytes_with(count), Others::Stay) {
             // Packing costs less than what another head would have to read again.
             window.pack();
-            while !self.count_as(head, window.bytes_with(count), Others::GiveWay) {
+            while !self.try_resize(head, window.bytes_with(count), Others::GiveWay) {
                 if !window.shrink() {
-                    self.count_as(head, window.bytes(), Others::Stay);
+                    self.try_resize(head, window.bytes(), Others::Stay);
                     return false;
                 }
             }
@@ -147,8 +149,8 @@ impl HeadCache {
         true
     }
 
-    /// Returns false if the budget has no room for that, or the head is no longer cached.
-    fn count_as(&self, head: &Arc<Head>, bytes: usize, others: Others) -> bool {
+    /// Counts the head as `bytes` from now on. Returns false if the budget has no room for that, or the head is no longer cached.
+    fn try_resize(&self, head: &Arc<Head>, bytes: usize, others: Others) -> bool {
         let bytes = bytes.max(LEAST_BYTES);
         let mut contents = self.contents.lock();
         let Some(counted) = contents.entry_of(head).map(|cached| cached.bytes) else { return false };
@@ -267,7 +269,8 @@ mod tests {
         let cache = HeadCache::new(BUDGET);
         for first in (0..ids_each).step_by(100) {
             for number in 0..PARTITIONS {
-                append(&cache, &take_in(&cache, number), first..first + 100);
+                let head = cache.named(QueueId(1), &number.to_string()).unwrap_or_else(|| take_in(&cache, number));
+                append(&cache, &head, first..first + 100);
             }
             assert!(cache.bytes() <= BUDGET);
         }

@@ -14,8 +14,8 @@ const PAGE_WEIGHT: usize = 1 << 20;
 pub(crate) struct IdReader(Batcher<ReadIds>);
 
 impl IdReader {
-    pub(crate) fn new(context: &Arc<Context>) -> Self {
-        Self(Batcher::new(context, Limits::SHARED, ReadIds(context.clone())))
+    pub(crate) fn new(context: &Arc<Context>, priority: Priority) -> Self {
+        Self(Batcher::new(context, Limits::SHARED, ReadIds { context: context.clone(), priority }))
     }
 
     /// Gives `visit` the index of each span and its ids. No span may be long.
@@ -58,7 +58,10 @@ impl Job for Spans {
     }
 }
 
-struct ReadIds(Arc<Context>);
+struct ReadIds {
+    context: Arc<Context>,
+    priority: Priority,
+}
 
 impl Work for ReadIds {
     type Job = Spans;
@@ -66,7 +69,7 @@ impl Work for ReadIds {
 
     async fn run(&self, jobs: &[Spans]) -> Result<Vec<Self::Reply>> {
         let spans: Vec<Span> = jobs.iter().flat_map(|job| job.0.iter().copied()).collect();
-        let mut read = self.0.storage().read_ids(self.0.epoch, &spans, Priority::Request).await?.into_iter();
+        let mut read = self.context.storage().read_ids(self.context.epoch, &spans, self.priority).await?.into_iter();
         Ok(jobs.iter().map(|job| read.by_ref().take(job.0.len()).collect()).collect())
     }
 }

@@ -17,6 +17,8 @@ const TABLE_OVERHEAD_BYTES: usize = 32;
 /// this part of its window's memory. That leaves some twenty stretches at most.
 const FEWEST_TO_PACK: usize = 200;
 const SMALLEST_SHARE_TO_PACK: usize = 8;
+/// Growing a table or packing it holds up other requests, so one with this many ids is packed instead of growing.
+const MOST_IN_A_TABLE: usize = 3_000_000;
 
 pub(super) struct DedupWindow {
     seconds: u32,
@@ -91,15 +93,27 @@ impl DedupWindow {
     /// Packs the table, which costs lookups little. Returns false if that is not worth it.
     pub(super) fn pack(&mut self) -> bool {
         let is_large_share = self.entries.allocation_size() * SMALLEST_SHARE_TO_PACK >= self.bytes();
-        if self.entries.len() < FEWEST_TO_PACK || !is_large_share {
-            return false;
+        let is_worth_it = self.entries.len() >= FEWEST_TO_PACK && is_large_share;
+        if is_worth_it {
+            self.pack_table();
         }
+        is_worth_it
+    }
+
+    /// Frees what need not be kept, before the table grows.
+    pub(super) fn tidy(&mut self, now: Time) {
+        self.drop_expired(now);
+        if self.entries.len() >= MOST_IN_A_TABLE {
+            self.pack_table();
+        }
+    }
+
+    fn pack_table(&mut self) {
         let known = |entry: &Entry| KnownId { fingerprint: entry.fingerprint, offset: self.offset_of(entry) };
         let ids = self.entries.iter().map(known);
         let first = ids.clone().map(|id| id.offset).min().expect("the table has ids");
         self.packed.push(PackedIds::new(first..self.checked_up_to, self.entries.len(), ids));
         self.entries = HashTable::new();
-        true
     }
 
     /// Frees some memory and keeps every id, though perhaps less exactly. Returns false if it cannot.
@@ -134,7 +148,7 @@ impl DedupWindow {
         self.checked_up_to = self.checked_up_to.max(end);
     }
 
-    pub(super) fn drop_expired(&mut self, now: Time) {
+    fn drop_expired(&mut self, now: Time) {
         let window_from = now.plus(-f64::from(self.seconds));
         let mut expired_before = None;
         while let Some(mark) = self.marks.pop_front_if(|mark| mark.time < window_from) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use freshq_protocol::Time;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::alarms::Alarms;
@@ -49,6 +49,8 @@ struct Inner {
     alarms: Arc<Alarms>,
     state: Mutex<State>,
     has_staged: Notify,
+    /// True from the look that finds staged messages until a pass over them has ended.
+    is_pass_due: watch::Sender<bool>,
     heard_commits: Notify,
 }
 
@@ -102,6 +104,7 @@ impl Follower {
             alarms: alarms.clone(),
             state: Mutex::new(state),
             has_staged: Notify::new(),
+            is_pass_due: watch::Sender::new(start.first_staged.is_some()),
             heard_commits: Notify::new(),
         });
         Self { batcher: Batcher::new(context, Limits::ONE_AT_A_TIME, inner.clone()), inner }
@@ -177,9 +180,18 @@ impl Follower {
         }
     }
 
-    /// Gives back staged messages that could not be appended yet.
-    pub(crate) fn put_back_staged(&self, first: StagedId) {
-        self.inner.state.lock().note_staged(first);
+    /// Ends a pass over staged messages. `first_left` gives back those that could not be appended yet.
+    pub(crate) fn end_staged_pass(&self, first_left: Option<StagedId>) {
+        let mut state = self.inner.state.lock();
+        self.inner.is_pass_due.send_replace(state.staged.is_some());
+        if let Some(first) = first_left {
+            state.note_staged(first);
+        }
+    }
+
+    /// Returns once the staged messages that have been found so far have had their turn.
+    pub(crate) async fn staged_tried(&self) {
+        let _ = self.inner.is_pass_due.subscribe().wait_for(|is_due| !is_due).await;
     }
 }
 
@@ -256,6 +268,7 @@ impl Inner {
         state.reports.drain(..surplus);
         if let Some(first) = changes.first_staged {
             state.note_staged(first);
+            self.is_pass_due.send_replace(true);
             self.has_staged.notify_one();
         }
         Ok(())

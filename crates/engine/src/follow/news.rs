@@ -60,12 +60,16 @@ impl News {
         groups.iter().all(|group| group.change(now, |state| state.appended(partition, offsets, *created_at, now)))
     }
 
-    /// Returns false if the group does not know the partition.
+    /// Returns false if the group's position must be read after all.
     fn tell_group(&self, NewCursor { key, cursor }: NewCursor, now: Time) -> bool {
         let CursorKey { group, partition } = key;
         let Some(group) = self.catalog.group(group) else { return true };
         let Some(old_position) = group.read(|state| state.position(partition)) else { return false };
         let position = cursor.position;
+        // Retention may have moved the group further, which the writer could not know.
+        if position < old_position {
+            return false;
+        }
         let oldest = || self.segments.created_at(partition, position);
         if !group.change(now, |state| state.cursor_moved(partition, cursor, oldest, now)) {
             self.positions.mark_inexact(key);

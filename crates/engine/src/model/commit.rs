@@ -47,7 +47,7 @@ pub enum Atomicity {
 }
 
 /// How much the journal is to tell other brokers of a commit, from least to most. More than keys is told only of a
-/// commit whose parts apply each by itself, and are all appends or cursor updates.
+/// [plain](Commit::is_plain) commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JournalDetail {
     /// Which rows to read again.
@@ -80,7 +80,7 @@ impl Commit {
             + self.ticks.len()
     }
 
-    /// Whether it has no part but appends and cursor updates.
+    /// Whether its parts apply each by itself, and are all appends or cursor updates.
     pub fn is_plain(&self) -> bool {
         self.atomicity == Atomicity::EachPart && self.takes.is_empty() && self.range_updates.is_empty()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshq_protocol::limits;
 use futures_util::future::{OptionFuture, select_all};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use super::claim::{Claimed, OrderedClaim, PAUSE_WHILE_LOCKED, Pick, Slot, StandingBy, UnorderedClaim, run_to_its_end};
@@ -21,6 +21,8 @@ use crate::session::Session;
 
 /// When a pop first finds nothing, it reads the journal unless the last look at that is younger than this.
 const EMPTY_IS_TRUE_FOR: Duration = Duration::from_millis(100);
+/// Before it says that there is nothing, a pop gives messages that were pushed in SQL this long to be appended.
+const WAIT_FOR_STAGED: Duration = Duration::from_millis(250);
 /// A lock is usually another broker's slow commit, and an empty reply would say that the queue is drained. So a pop
 /// that has met one tries again for this long past its deadline.
 const OUTWAIT_LOCKS_FOR: Duration = Duration::from_secs(1);
@@ -95,12 +97,15 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
         let is_last_look = Instant::now() >= deadline;
         if !has_checked_journal {
             has_checked_journal = true;
-            if may_have_missed_something(session, is_last_look) {
+            let must_read = may_have_missed_something(session, is_last_look);
+            if must_read {
                 session.sync().await?;
-                continue;
             }
-            // The journal may have been read only after `reserve` had looked, so it looks once more.
             if is_last_look {
+                let _ = Box::pin(timeout(WAIT_FOR_STAGED, session.follower.staged_tried())).await;
+            }
+            // Even if not by this pop, the journal may have been read after `reserve` had looked.
+            if must_read || is_last_look {
                 continue;
             }
         }

@@ -30,11 +30,11 @@ pub(crate) async fn drain_staged(session: &Session) {
             }
             pass.leave_from(pass.staged.first);
         }
-        let Some(first_left) = pass.first_left else {
+        session.follower.end_staged_pass(pass.first_left);
+        if pass.first_left.is_none() {
             retries = Retries::default();
             continue;
-        };
-        session.follower.put_back_staged(first_left);
+        }
         // Staged messages are never given up on.
         if retries.next().await.is_err() {
             sleep(PAUSE).await;

@@ -74,13 +74,13 @@ impl Function {
             && commit.fired.is_empty()
             && commit.ticks.is_empty();
         let is_one_append = match (&commit.appends[..], &commit.cursor_updates[..]) {
-            ([_], []) => is_for_the_log,
-            ([append], [update]) => is_for_the_log && is_simple_handover(append, update),
+            ([_], []) => true,
+            ([append], [update]) => is_simple_handover(append, update),
             _ => false,
         };
         match commit.atomicity {
-            Atomicity::EachPart if is_one_append => Self::Append,
-            Atomicity::EachPart if is_for_the_log => Self::Parts,
+            Atomicity::EachPart if commit.is_plain() && is_one_append => Self::Append,
+            Atomicity::EachPart if commit.is_plain() => Self::Parts,
             Atomicity::Whole if is_for_the_log => Self::Whole,
             Atomicity::EachPart => Self::JobParts,
             Atomicity::Whole => Self::JobWhole,

@@ -17,7 +17,9 @@ const UNRESERVED_BYTES: usize = 64 << 10;
 /// What a request costs besides its body.
 const REQUEST_BYTES: usize = 2 << 10;
 /// What a pushed message costs besides its bytes, on its way to the database and in the reply.
-const PUSHED_ITEM_BYTES: usize = 600;
+const PUSHED_MESSAGE_BYTES: usize = 600;
+/// Messages cannot be counted before they have arrived, so until then each is taken to be this long.
+const GUESSED_MESSAGE_BYTES: usize = 200;
 const SETTINGS_BODY_BYTES: usize = 256 << 10;
 
 /// An upload that brings less than this in such a period loses its room, if another request is waiting for it.
@@ -47,15 +49,14 @@ impl BodyKind {
         if self == Self::Settings { SETTINGS_BODY_BYTES } else { BODY_BYTES }
     }
 
-    /// The room for a body that has arrived. Tiny messages take many times their bytes, which counts for as long as the
-    /// request stays a small one.
-    fn room_for(self, body: &[u8]) -> usize {
-        let plain = body.len() + REQUEST_BYTES;
-        if self != Self::Push || !(REQUEST_BYTES..SMALL_BYTES).contains(&body.len()) {
-            return plain;
+    /// The room for a body of this length, with about so many messages. Pushed messages count on top of their bytes, but
+    /// never so much that a small request becomes a large one.
+    fn room_for(self, length: usize, messages: usize) -> usize {
+        let plain = length + REQUEST_BYTES;
+        match self {
+            Self::Push => (plain + messages * PUSHED_MESSAGE_BYTES).min(SMALL_BYTES).max(plain),
+            Self::Settings | Self::Acks | Self::Transaction => plain,
         }
-        let items = memchr::memmem::find_iter(body, br#""queue""#).count();
-        (plain + items * PUSHED_ITEM_BYTES).min(SMALL_BYTES).max(plain)
     }
 
     fn too_large(self) -> Error {
@@ -112,14 +113,19 @@ impl Upload<'_> {
         }
         let bytes = if joined.is_empty() { first } else { joined.into() };
 
-        let needed = self.kind.room_for(&bytes);
-        // A room that is too small is given up first, so that requests cannot wait for each other.
-        let mut room = match self.room.take().filter(|_| needed <= self.reserved) {
+        let needed = self.kind.room_for(bytes.len(), self.messages_in(&bytes));
+        let mut room = match self.room {
             Some(room) => room,
             None => self.memory.reserve(self.kind.purpose(), needed).await?,
         };
         room.shrink_to(needed);
         Ok(Body { bytes, room: Some(room) })
+    }
+
+    /// About how many a push has, since each names its queue. Those of a short body are not worth counting.
+    fn messages_in(&self, body: &[u8]) -> usize {
+        let matters = self.kind == BodyKind::Push && (REQUEST_BYTES..SMALL_BYTES).contains(&body.len());
+        if matters { memchr::memmem::find_iter(body, br#""queue""#).count() } else { 0 }
     }
 
     /// A body of known length gets its whole room at once. One of unknown length gets the most that a small one can
@@ -132,7 +138,7 @@ impl Upload<'_> {
             return Ok(());
         }
         self.reserved = match self.declared {
-            Some(declared) => declared + REQUEST_BYTES,
+            Some(declared) => self.kind.room_for(declared, declared / GUESSED_MESSAGE_BYTES),
             None if length + REQUEST_BYTES <= SMALL_BYTES => SMALL_BYTES,
             None => BODY_BYTES + REQUEST_BYTES,
         };

@@ -41,14 +41,14 @@ impl Tables {
         }
 
         let appends: Vec<_> = commit.appends.iter().map(|append| self.append(append)).collect();
-        let is_tied_in_vain = |update: &CursorUpdate| {
+        let lacks_its_append = |update: &CursorUpdate| {
             let head = commit.appends_to().zip(&appends).find(|(partition, _)| *partition == update.key.partition);
             let end = head.and_then(|(_, head)| Some(head.as_ref()?.end));
             update.condition == Condition::JustAppended && end != Some(update.cursor.lease_end())
         };
         let updates = commit.cursor_updates.iter();
         let written = Written {
-            cursor_updates: updates.map(|update| !is_tied_in_vain(update) && self.update_cursor(update)).collect(),
+            cursor_updates: updates.map(|update| !lacks_its_append(update) && self.update_cursor(update)).collect(),
             appends,
             range_updates: commit.range_updates.iter().map(|update| self.update_range(update)).collect(),
             takes: commit.takes.iter().map(|take| self.take(take)).collect(),

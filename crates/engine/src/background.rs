@@ -15,8 +15,7 @@ use crate::session::Session;
 const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
 const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
 const POLL_AT_REST: Duration = Duration::from_secs(6);
-/// So if something else reads the journal each five seconds, as the broker's promise monitor does, this
-/// loop adds no statement.
+/// The broker's promise monitor reads the journal at least each five seconds, so beside it this loop adds no statement.
 const TOLERATED_AGE_AT_REST: Duration = Duration::from_millis(5500);
 /// Chores wait this long, so that one round serves many changes.
 const TIDY_AFTER: Duration = Duration::from_secs(1);

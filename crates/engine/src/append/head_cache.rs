@@ -99,12 +99,15 @@ impl HeadCache {
 
     /// This does not count as a use, or other brokers' pushes would keep heads here.
     fn get(&self, partition: &Partition) -> Option<Arc<Head>> {
-        let head = self.contents.lock().queues.get(&partition.queue)?.get(&partition.name)?.head.clone();
-        (head.partition.id == partition.id).then_some(head)
+        self.find(partition.queue, &partition.name).filter(|head| head.partition.id == partition.id)
+    }
+
+    fn find(&self, queue: QueueId, name: &str) -> Option<Arc<Head>> {
+        Some(self.contents.lock().queues.get(&queue)?.get(name)?.head.clone())
     }
 
     pub(super) fn named(&self, queue: QueueId, name: &str) -> Option<Arc<Head>> {
-        let head = self.contents.lock().queues.get(&queue)?.get(name)?.head.clone();
+        let head = self.find(queue, name)?;
         head.was_used.store(true, Relaxed);
         Some(head)
     }
@@ -149,7 +152,8 @@ impl HeadCache {
         true
     }
 
-    /// Counts the head as `bytes` from now on. Returns false if the budget has no room for that, or the head is no longer cached.
+    /// Counts the head as `bytes` from now on. Returns false if the budget has no room for that, or the head is no
+    /// longer cached.
     fn try_resize(&self, head: &Arc<Head>, bytes: usize, others: Others) -> bool {
         let bytes = bytes.max(LEAST_BYTES);
         let mut contents = self.contents.lock();
@@ -188,7 +192,7 @@ impl Contents {
         Arc::ptr_eq(&cached.head, head).then_some(cached)
     }
 
-    /// It may not get there.
+    /// Stops short if too many heads are in use.
     fn evict_down_to(&mut self, bytes: usize) {
         let mut in_use = 0;
         while self.bytes > bytes && in_use < MOST_IN_USE {

@@ -13,9 +13,10 @@ use crate::model::{IdHash, Offset};
 /// Expired ids are dropped in steps of this part of the window.
 const MARKS_PER_WINDOW: f64 = 8.0;
 const TABLE_OVERHEAD_BYTES: usize = 32;
-/// A lookup asks each packed stretch, so there must be few. A table is packed only if it has this many ids, and takes
-/// this part of its window's memory. That leaves some twenty stretches at most.
+/// A lookup asks each packed stretch, so there must be few. To save memory, a table is packed only if it has this
+/// many ids.
 const FEWEST_TO_PACK: usize = 200;
+/// It must also take at least one part in so many of its window's memory.
 const SMALLEST_SHARE_TO_PACK: usize = 8;
 /// Growing a table or packing it holds up other requests, so one with this many ids is packed instead of growing.
 const MOST_IN_A_TABLE: usize = 3_000_000;

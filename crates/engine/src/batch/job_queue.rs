@@ -18,6 +18,7 @@ const WORTH_A_STATEMENT: usize = 60 * ROW_WEIGHT;
 /// Once a job has waited this long, the statements in flight are probably waiting for a slow disk. Then one more may
 /// start, and for less, since it can share their flush.
 const OVERDUE_AFTER: Duration = Duration::from_micros(1500);
+const WORTH_A_STATEMENT_WHEN_OVERDUE: usize = 20 * ROW_WEIGHT;
 /// A job that has waited this long waits for no others, so that a busy broker does not use up short leases.
 const GATHER_WITHIN: Duration = Duration::from_millis(10);
 
@@ -191,10 +192,8 @@ impl<J: Job, R> JobQueue<J, R> {
     fn may_send_beside(&self, others: usize, now: Instant) -> bool {
         let firsts = [self.urgent.front(), self.ordinary.front()];
         let is_overdue = firsts.into_iter().flatten().any(|first| now - first.since >= OVERDUE_AFTER);
-        let (limit, least_weight) = match is_overdue {
-            true => ((self.statement_limit() + 1).min(self.limits.statements), WORTH_A_STATEMENT / 3),
-            false => (self.statement_limit(), WORTH_A_STATEMENT),
-        };
+        let limit = (self.statement_limit() + usize::from(is_overdue)).min(self.limits.statements);
+        let least_weight = if is_overdue { WORTH_A_STATEMENT_WHEN_OVERDUE } else { WORTH_A_STATEMENT };
         others == 0 || (others < limit && self.waiting_weight >= least_weight)
     }
 }
@@ -270,17 +269,17 @@ mod tests {
         let mut queue = JobQueue::new(Limits::SHARED);
         let now = Instant::now();
         assert!(queue.add(push(&[1]), "first", now));
-        let first = queue.next_batch(Instant::now()).unwrap();
+        let first = queue.next_batch(now).unwrap();
 
         assert!(queue.add(push(&[1, 2]), "wide", now));
         assert!(!queue.add(push(&[2]), "behind the wide one", now));
         queue.add(push(&[3]), "free", now);
         queue.add(ack(), "urgent", now);
-        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["urgent", "free"]);
+        assert_eq!(queue.next_batch(now).unwrap().reply_to, ["urgent", "free"]);
 
         queue.finish(&first, Duration::from_millis(1));
-        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["wide", "behind the wide one"]);
-        assert!(queue.next_batch(Instant::now()).is_none());
+        assert_eq!(queue.next_batch(now).unwrap().reply_to, ["wide", "behind the wide one"]);
+        assert!(queue.next_batch(now).is_none());
     }
 
     #[test]
@@ -288,27 +287,28 @@ mod tests {
         let mut queue = JobQueue::new(Limits::SHARED);
         let now = Instant::now();
         queue.add(first_claim(1), "first", now);
-        let first = queue.next_batch(Instant::now()).unwrap();
+        let first = queue.next_batch(now).unwrap();
 
         assert!(queue.add(first_claim(1), "second", now));
         queue.add(first_claim(2), "other group", now);
         queue.add(ack(), "ack", now);
         queue.add(push(&[1]), "push", now);
         queue.add(first_claim(1), "third", now);
-        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["other group", "ack", "push"]);
+        assert_eq!(queue.next_batch(now).unwrap().reply_to, ["other group", "ack", "push"]);
 
         queue.finish(&first, Duration::from_millis(1));
-        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["second", "third"]);
+        assert_eq!(queue.next_batch(now).unwrap().reply_to, ["second", "third"]);
     }
 
     #[test]
     fn an_abandoned_job_leaves_the_queue_only_if_it_ends_with_its_request() {
         let mut queue = JobQueue::new(Limits::SHARED);
-        queue.add(push(&[1]), "abandoned push", Instant::now());
-        queue.add(ack(), "abandoned ack", Instant::now());
-        queue.add(push(&[2]), "push", Instant::now());
+        let now = Instant::now();
+        queue.add(push(&[1]), "abandoned push", now);
+        queue.add(ack(), "abandoned ack", now);
+        queue.add(push(&[2]), "push", now);
         queue.remove_abandoned(|name| name.starts_with("abandoned"));
-        assert_eq!(queue.next_batch(Instant::now()).unwrap().reply_to, ["abandoned ack", "push"]);
+        assert_eq!(queue.next_batch(now).unwrap().reply_to, ["abandoned ack", "push"]);
         assert_eq!(queue.waiting_weight, 0);
     }
 
@@ -340,9 +340,10 @@ mod tests {
     #[test]
     fn large_jobs_share_no_statement() {
         let mut queue = JobQueue::new(Limits::EACH_ALONE);
+        let now = Instant::now();
         for job in [ack(), ack(), push(&[1])] {
-            queue.add(job, (), Instant::now());
+            queue.add(job, (), now);
         }
-        assert_eq!(queue.next_batch(Instant::now()).unwrap().jobs.len(), 1);
+        assert_eq!(queue.next_batch(now).unwrap().jobs.len(), 1);
     }
 }

@@ -88,12 +88,8 @@ impl Handover {
             return Vec::new();
         }
         let now = session.now();
-        session
-            .catalog
-            .groups_of(queue)
-            .into_iter()
-            .filter_map(|group| Self::new(session, group, append, now))
-            .collect()
+        let groups = session.catalog.groups_of(queue);
+        groups.into_iter().filter_map(|group| Self::new(session, group, append, now)).collect()
     }
 
     fn new(session: &Session, group: Arc<Group>, Append { partition, frames, .. }: &Append, now: Time) -> Option<Self> {
@@ -119,7 +115,8 @@ impl Handover {
         });
         self.release(ending, session.now());
         let handed = HandedOver { reservation: self.reservation, lease, messages, segment, room: self.room };
-        self.standby.reply_to.send(Ok(handed)).err()?.ok().map(delivery_of)
+        let Err(Ok(unwanted)) = self.standby.reply_to.send(Ok(handed)) else { return None };
+        Some(delivery_of(unwanted))
     }
 
     fn give_up(self, session: &Session, error: Option<Error>) {

@@ -5,6 +5,8 @@ use uuid::Uuid;
 
 use super::reply::{Reply, content};
 
+const USUAL_SHARED_BYTES: usize = 400;
+
 /// JSON text in the making. Each method for a field writes its name and its value, after a comma if one is needed.
 ///
 /// The methods are always inlined, so that copying a name becomes a few moves instead of a call.
@@ -115,10 +117,7 @@ impl JsonWriter {
     }
 
     fn write_string(&mut self, text: &[u8]) {
-        // There is no early exit, so that the loop vectorises.
-        let needs_escapes =
-            text.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\'));
-        if needs_escapes {
+        if needs_escapes(text) {
             serde_json::to_writer(&mut self.bytes, &String::from_utf8_lossy(text)).expect("a vector takes any bytes");
         } else {
             self.write_quoted(text);
@@ -130,6 +129,41 @@ impl JsonWriter {
         self.bytes.push(b'"');
         self.bytes.extend_from_slice(plain);
         self.bytes.push(b'"');
+    }
+}
+
+fn needs_escapes(text: &[u8]) -> bool {
+    // There is no early exit, so that the loop vectorises.
+    let is_in = |part: &[u8]| {
+        part.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\'))
+    };
+    // Most texts are ids, which are too short for a vectorised loop, but which a few blocks of a known size cover.
+    match text.last_chunk::<16>() {
+        Some(last) => text.as_chunks::<16>().0.iter().any(|block| is_in(block)) || is_in(last),
+        None => is_in(text),
+    }
+}
+
+/// Fields that follow from a key, which a run of objects mostly has alike. They are written once for each run.
+pub(crate) struct SharedFields<K> {
+    key: Option<K>,
+    fields: JsonWriter,
+}
+
+impl<K> Default for SharedFields<K> {
+    fn default() -> Self {
+        Self { key: None, fields: JsonWriter::with_capacity(USUAL_SHARED_BYTES) }
+    }
+}
+
+impl<K: Copy + PartialEq> SharedFields<K> {
+    #[inline(always)]
+    pub(crate) fn of(&mut self, key: K, write: impl FnOnce(&mut JsonWriter, K)) -> &JsonWriter {
+        if self.key.replace(key) != Some(key) {
+            self.fields.clear();
+            write(&mut self.fields, key);
+        }
+        &self.fields
     }
 }
 

@@ -12,7 +12,7 @@ mod socket;
 
 pub(super) use body::BodyKind;
 pub(super) use call::{AtMostItems, Call, checked_name, parse_json};
-pub(super) use json::JsonWriter;
+pub(super) use json::{JsonWriter, SharedFields};
 pub(super) use reply::{Reply, content, failure, holding, json_reply, ok};
 pub(super) use route::{Route, Router};
 pub(super) use server::serve;

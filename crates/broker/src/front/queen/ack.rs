@@ -6,7 +6,7 @@ use freshq_protocol::{self as wire, AckBatch, ExtendReply, ExtendRequest, Text, 
 use hyper::StatusCode;
 
 use crate::error::{Error, Result};
-use crate::front::http::{Call, JsonWriter, Reply, holding, ok};
+use crate::front::http::{Call, JsonWriter, Reply, SharedFields, holding, ok};
 use crate::ids;
 
 const DEFAULT_EXTENSION_SECONDS: u32 = 60;
@@ -58,24 +58,29 @@ fn given<'a>(text: &'a Option<Text<'_>>) -> Option<&'a str> {
 
 fn render(sent: &[wire::Ack<'_>], results: &[Acked]) -> Reply {
     let mut json = JsonWriter::with_capacity(160 * sent.len());
+    let mut shared = SharedFields::default();
     json.array(|json| {
         for (index, (ack, result)) in sent.iter().zip(results).enumerate() {
-            // The protocol reports an overruled ack as a success, although its message comes again.
-            let error = if let Acked::Refused(refusal) = result { Some(refusal.to_string()) } else { None };
-            let is_released =
-                matches!(result, Acked::Applied { lease_released: true } | Acked::DeadLettered | Acked::Overruled);
             json.object(|json| {
                 json.number("index", index);
                 json.string("transactionId", &*ack.transaction_id);
-                json.flag("success", error.is_none());
-                json.string_or_null("error", error);
-                json.flag("leaseReleased", is_released);
-                json.flag("dlq", *result == Acked::DeadLettered);
-                json.flag("noop", *result == Acked::AlreadyCompleted);
+                json.copy_fields(shared.of(*result, write_result));
             });
         }
     });
     json.into_reply(StatusCode::OK)
+}
+
+fn write_result(json: &mut JsonWriter, result: Acked) {
+    // The protocol reports an overruled ack as a success, although its message comes again.
+    let error = if let Acked::Refused(refusal) = result { Some(refusal.to_string()) } else { None };
+    let is_released =
+        matches!(result, Acked::Applied { lease_released: true } | Acked::DeadLettered | Acked::Overruled);
+    json.flag("success", error.is_none());
+    json.string_or_null("error", error);
+    json.flag("leaseReleased", is_released);
+    json.flag("dlq", result == Acked::DeadLettered);
+    json.flag("noop", result == Acked::AlreadyCompleted);
 }
 
 pub(super) async fn extend(call: Call) -> Result<Reply> {

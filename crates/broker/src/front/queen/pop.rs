@@ -2,9 +2,9 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use freshq_engine::model::{Selector, Subscription};
-use freshq_engine::{Delivery, Pop, PopLimits, Run, Source, Terms, in_proportion_to};
-use freshq_protocol::{PopQuery, QUEUE_MODE, limits};
+use freshq_engine::model::{PartitionId, Selector, Subscription};
+use freshq_engine::{Delivered, Delivery, Pop, PopLimits, Run, Source, Terms, in_proportion_to};
+use freshq_protocol::{PopQuery, QUEUE_MODE, Time, limits};
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::config::StartMode;
 use crate::error::{Error, Result};
-use crate::front::http::{Call, JsonWriter, Reply, checked_name, holding, json_reply};
+use crate::front::http::{Call, JsonWriter, Reply, SharedFields, checked_name, holding, json_reply};
 use crate::ids;
 use crate::views::given;
 
@@ -186,11 +186,12 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
         json.number("partitionsClaimed", delivery.runs.len());
         json.name("messages").array(|json| {
             let mut place = JsonWriter::with_capacity(256);
+            let mut shared = SharedFields::default();
             for run in &delivery.runs {
                 place.clear();
                 place.string("queue", &run.queue.name);
                 write_place(&mut place, run);
-                write_messages(json, run, &place);
+                write_messages(json, run, &place, &mut shared);
             }
         });
     };
@@ -198,24 +199,32 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
     json.into_reply(StatusCode::OK)
 }
 
+/// What a message has alike with the others of its segment, as a rule.
+#[derive(Clone, Copy, PartialEq)]
+struct Common<'a> {
+    partition: PartitionId,
+    producer: Option<&'a [u8]>,
+    created_at: Time,
+    attempt: u32,
+}
+
 /// `place` has the fields that all messages of the run have alike.
-fn write_messages(json: &mut JsonWriter, run: &Run, place: &JsonWriter) {
-    // Messages of one segment share their time, and writing it out is slow.
-    let mut last_time = None;
-    let mut created_at = String::new();
-    for message in run.messages() {
-        if last_time.replace(message.created_at) != Some(message.created_at) {
-            created_at = format!("\"{:.6}\"", message.created_at);
-        }
+fn write_messages<'a>(json: &mut JsonWriter, run: &'a Run, place: &JsonWriter, shared: &mut SharedFields<Common<'a>>) {
+    let write_common = |json: &mut JsonWriter, common: Common<'_>| {
+        json.string_or_null("producerSub", common.producer);
+        json.raw("createdAt", format!("\"{:.6}\"", common.created_at));
+        json.copy_fields(place);
+        json.number("attempt", common.attempt);
+    };
+    let partition = run.partition();
+    for Delivered { offset, created_at, attempt, frame } in run.messages() {
+        let common = Common { partition, producer: frame.producer, created_at, attempt };
         json.object(|json| {
-            json.id("id", ids::stored_message(run.partition(), message.offset, message.frame));
-            json.string("transactionId", message.frame.transaction_id);
-            json.string_or_null("traceId", message.frame.trace_id);
-            json.raw("data", message.frame.payload);
-            json.string_or_null("producerSub", message.frame.producer);
-            json.raw("createdAt", &created_at);
-            json.copy_fields(place);
-            json.number("attempt", message.attempt);
+            json.id("id", ids::stored_message(partition, offset, frame));
+            json.string("transactionId", frame.transaction_id);
+            json.string_or_null("traceId", frame.trace_id);
+            json.raw("data", frame.payload);
+            json.copy_fields(shared.of(common, write_common));
         });
     }
 }

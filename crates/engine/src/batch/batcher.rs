@@ -25,9 +25,9 @@ pub(crate) trait Work: Send + Sync + 'static {
     /// nothing, since the jobs are then run again in smaller batches to find the one at fault.
     fn run(&self, jobs: &[Self::Job]) -> impl Future<Output = Result<Vec<Self::Reply>>> + Send;
 
-    /// How often a sender lets other requests add their jobs before it takes a batch, whatever waits.
-    fn yields_before_each(&self) -> usize {
-        0
+    /// Whether the next batch waits a moment for more jobs. That saves the storage statements, and costs the jobs time.
+    fn gathers(&self) -> bool {
+        false
     }
 }
 
@@ -41,15 +41,13 @@ pub(crate) struct WeakBatcher<W: Work>(Weak<Inner<W>>);
 struct Inner<W: Work> {
     context: Arc<Context>,
     work: W,
-    /// From its limits, and kept here so that asking takes no lock.
-    gathers: bool,
     queue: Mutex<JobQueue<W::Job, ReplyTo<W>>>,
 }
 
 impl<W: Work> Batcher<W> {
     pub(crate) fn new(context: &Arc<Context>, limits: Limits, work: W) -> Self {
         let queue = Mutex::new(JobQueue::new(limits));
-        Self(Arc::new(Inner { context: context.clone(), work, gathers: limits.gathers, queue }))
+        Self(Arc::new(Inner { context: context.clone(), work, queue }))
     }
 
     /// The job is queued when this returns. It runs whether or not anyone waits for the reply, unless it
@@ -117,11 +115,8 @@ impl<W: Work> Drop for AwaitedReply<W> {
 impl<W: Work> Inner<W> {
     async fn send_batches(self: Arc<Self>) {
         loop {
-            if self.gathers {
+            if self.work.gathers() {
                 self.gather().await;
-            }
-            for _ in 0..self.work.yields_before_each() {
-                tokio::task::yield_now().await;
             }
             let Some(batch) = self.queue.lock().next_batch(Instant::now()) else { return };
             self.send(batch).await;

@@ -61,16 +61,13 @@ pub(crate) struct Limits {
     /// A statement takes no more jobs once it weighs this much.
     pub(crate) weight: usize,
     pub(crate) statements: usize,
-    /// Whether urgent jobs wait a moment for others. That saves the storage statements, and costs the jobs time.
-    pub(crate) gathers: bool,
 }
 
 impl Limits {
-    pub(crate) const SHARED: Self = Self { weight: 4 << 20, statements: 4, gathers: false };
-    pub(crate) const GATHERING: Self = Self { gathers: true, ..Self::SHARED };
+    pub(crate) const SHARED: Self = Self { weight: 4 << 20, statements: 4 };
     /// For jobs so large that they would hold up any that shared their statement.
-    pub(crate) const EACH_ALONE: Self = Self { weight: 1, statements: 2, gathers: false };
-    pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1, gathers: false };
+    pub(crate) const EACH_ALONE: Self = Self { weight: 1, statements: 2 };
+    pub(crate) const ONE_AT_A_TIME: Self = Self { weight: usize::MAX, statements: 1 };
 
     /// Urgent jobs stop at half of a statement, so that the others are not starved.
     fn urgent_weight(self) -> usize {
@@ -182,16 +179,21 @@ impl<J: Job, R> JobQueue<J, R> {
         self.ordinary.front().map_or(Duration::ZERO, |first| now - first.since)
     }
 
-    /// For a batcher that gathers: whether its next statement should wait for more jobs.
+    /// Whether the next statement can afford to wait for more jobs.
     pub(super) fn is_worth_gathering(&self, now: Instant) -> bool {
-        let has_time = self.urgent.front().is_some_and(|first| now - first.since < GATHER_WITHIN);
+        let has_time = self.longest_wait(now).is_some_and(|wait| wait < GATHER_WITHIN);
         let has_room = self.waiting_weight < self.limits.urgent_weight();
         has_time && has_room
     }
 
-    fn may_send_beside(&self, others: usize, now: Instant) -> bool {
+    /// None if no job waits.
+    fn longest_wait(&self, now: Instant) -> Option<Duration> {
         let firsts = [self.urgent.front(), self.ordinary.front()];
-        let is_overdue = firsts.into_iter().flatten().any(|first| now - first.since >= OVERDUE_AFTER);
+        firsts.into_iter().flatten().map(|first| now - first.since).max()
+    }
+
+    fn may_send_beside(&self, others: usize, now: Instant) -> bool {
+        let is_overdue = self.longest_wait(now).is_some_and(|wait| wait >= OVERDUE_AFTER);
         let limit = (self.statement_limit() + usize::from(is_overdue)).min(self.limits.statements);
         let least_weight = if is_overdue { WORTH_A_STATEMENT_WHEN_OVERDUE } else { WORTH_A_STATEMENT };
         others == 0 || (others < limit && self.waiting_weight >= least_weight)
@@ -316,7 +318,7 @@ mod tests {
     fn jobs_gather_until_they_are_old_or_fill_a_statement() {
         let now = Instant::now();
         let with_acks = |count| {
-            let mut queue = JobQueue::new(Limits::GATHERING);
+            let mut queue = JobQueue::new(Limits::SHARED);
             for _ in 0..count {
                 queue.add(ack(), (), now);
             }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::outcome::{Outcome, Outcomes};
 use super::record::Recorder;
-use super::writer::Writer;
+use super::writer::{Gathers, Writer};
 use crate::batch::{Batcher, Job, Limits, Lock};
 use crate::context::Context;
 use crate::error::Result;
@@ -24,8 +24,8 @@ pub(crate) struct Committer {
     /// Claims and acks that touch an unordered queue. Pushes without a key all go to one partition, which takes one
     /// statement at a time, so whatever else such a statement carried would slow them down.
     ///
-    /// They gather, since a few cost the storage nearly as much as many. Those of ordered queues do not, since there
-    /// it saves little and lets producers outrun consumers.
+    /// They always gather, since a few cost the storage nearly as much as many. For those of ordered queues that
+    /// saves little and lets producers outrun consumers.
     ranges: Batcher<Writer>,
     /// Transactions, dead letters and replays. They share a statement too, and go apart if that fails.
     whole: Batcher<Writer>,
@@ -35,13 +35,14 @@ pub(crate) struct Committer {
 impl Committer {
     pub(crate) fn new(recorder: Recorder, follower: &Arc<Follower>) -> Self {
         let recorder = Arc::new(recorder);
-        let batcher = |limits| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower));
+        let batcher =
+            |limits, gathers| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower, gathers));
         Self {
             context: recorder.context.clone(),
-            plain: batcher(Limits::SHARED),
-            ranges: batcher(Limits::GATHERING),
-            whole: batcher(Limits::SHARED),
-            large: batcher(Limits::EACH_ALONE),
+            plain: batcher(Limits::SHARED, Gathers::WhenBusyBesidePeers),
+            ranges: batcher(Limits::SHARED, Gathers::Always),
+            whole: batcher(Limits::SHARED, Gathers::WhenBusyBesidePeers),
+            large: batcher(Limits::EACH_ALONE, Gathers::WhenBusyBesidePeers),
         }
     }
 

@@ -25,8 +25,14 @@ const ASK_FOR_LOCKS: Duration = Duration::from_secs(1);
 /// Two brokers may need a message that a third has appended: one for its pop, and one for its ack. So with up to two
 /// peers, it costs less to give each all messages along with the journal than to let them ask for those they need.
 const MOST_PEERS_GIVEN_MESSAGES: usize = 2;
-/// Found with two brokers on two cores, where more added nothing.
-const YIELDS_BESIDE_PEERS: usize = 3;
+
+/// When a writer's commits wait a moment for others to share their statement.
+#[derive(Clone, Copy)]
+pub(super) enum Gathers {
+    Always,
+    /// Brokers that share a load each have fewer requests to merge, and each commit also costs the others.
+    WhenBusyBesidePeers,
+}
 
 pub(super) struct Reply {
     pub(super) outcomes: Outcomes,
@@ -37,6 +43,7 @@ pub(super) struct Reply {
 pub(super) struct Writer {
     recorder: Arc<Recorder>,
     follower: Arc<Follower>,
+    gathers: Gathers,
     met_lock_at: Mutex<Option<Instant>>,
 }
 
@@ -70,10 +77,12 @@ impl Work for Writer {
     type Job = Commit;
     type Reply = Reply;
 
-    /// Brokers that share a load each have fewer requests to merge, and each commit also costs the others.
-    fn yields_before_each(&self) -> usize {
+    fn gathers(&self) -> bool {
         let resources = &self.recorder.context.resources;
-        if resources.peers() > 0 && resources.signals.is_busy(Instant::now()) { YIELDS_BESIDE_PEERS } else { 0 }
+        match self.gathers {
+            Gathers::Always => true,
+            Gathers::WhenBusyBesidePeers => resources.peers() > 0 && resources.signals.is_busy(Instant::now()),
+        }
     }
 
     async fn run(&self, commits: &[Commit]) -> Result<Vec<Reply>> {
@@ -95,8 +104,8 @@ impl Work for Writer {
 }
 
 impl Writer {
-    pub(super) fn new(recorder: &Arc<Recorder>, follower: &Arc<Follower>) -> Self {
-        Self { recorder: recorder.clone(), follower: follower.clone(), met_lock_at: Mutex::default() }
+    pub(super) fn new(recorder: &Arc<Recorder>, follower: &Arc<Follower>, gathers: Gathers) -> Self {
+        Self { recorder: recorder.clone(), follower: follower.clone(), gathers, met_lock_at: Mutex::default() }
     }
 
     async fn write_around_locks(&self, commits: &[Commit]) -> StorageResult<Vec<Reply>> {

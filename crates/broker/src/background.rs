@@ -84,6 +84,12 @@ struct Chore {
     changes: u64,
 }
 
+impl Chore {
+    fn stands_for(&self, next: &Self) -> bool {
+        self.changes == next.changes && next.began_at - self.began_at < CHORES_AT_REST_EVERY
+    }
+}
+
 impl<'a> Rounds<'a> {
     fn new(services: &'a Services, period: Duration, failure: &'static str) -> Self {
         let mut ticks = interval_at(Instant::now() + period, period);
@@ -94,9 +100,7 @@ impl<'a> Rounds<'a> {
     /// Waits for the next round, and runs `work` in it.
     async fn next(&mut self, work: impl Future<Output = Result<()>>) {
         self.ticks.tick().await;
-        if let Err(error) = work.await {
-            self.services.engine.stats().complain(self.failure, &error);
-        }
+        self.run(work).await;
     }
 
     /// The same, but only the leading broker does the work.
@@ -107,20 +111,21 @@ impl<'a> Rounds<'a> {
 
     /// The same for work that changes leave behind. While this broker is alone and makes none, it is seldom done.
     async fn next_after_changes(&mut self, work: impl Future<Output = Result<()>>) {
+        self.ticks.tick().await;
         let Services { engine, promises, .. } = self.services;
-        let mut last = self.last_chore.take();
-        let work_unless_at_rest = async {
-            let this = Chore { began_at: Instant::now(), changes: engine.change_count() };
-            let is_current =
-                |last: &Chore| last.changes == this.changes && last.began_at.elapsed() < CHORES_AT_REST_EVERY;
-            if promises.brokers() > 1 || !last.as_ref().is_some_and(is_current) {
-                work.await?;
-                last = (promises.brokers() == 1).then_some(this);
-            }
-            Ok(())
-        };
-        self.next_as_leader(work_unless_at_rest).await;
-        self.last_chore = last;
+        let is_alone = promises.brokers() == 1;
+        let this = Chore { began_at: Instant::now(), changes: engine.change_count() };
+        let is_needless = is_alone && self.last_chore.as_ref().is_some_and(|last| last.stands_for(&this));
+        if is_needless {
+            return;
+        }
+        let has_succeeded = promises.is_leader() && self.run(work).await;
+        self.last_chore = (is_alone && has_succeeded).then_some(this);
+    }
+
+    /// Returns whether it succeeded.
+    async fn run(&self, work: impl Future<Output = Result<()>>) -> bool {
+        work.await.inspect_err(|error| self.services.engine.stats().complain(self.failure, error)).is_ok()
     }
 }
 

@@ -186,4 +186,26 @@ mod tests {
         });
         assert_eq!(str::from_utf8(&json.bytes).unwrap(), r#"{"text":"a\"\n","list":[{"n":7},{}],"none":null}"#);
     }
+
+    #[test]
+    fn an_escape_is_found_at_any_place_in_a_text_of_any_length() {
+        for length in 0..50 {
+            assert!(!needs_escapes(&vec![b'a'; length]));
+            for place in 0..length {
+                let mut text = vec![b'a'; length];
+                text[place] = [b'"', b'\\', b'\n'][place % 3];
+                assert!(needs_escapes(&text), "{place} of {length}");
+            }
+        }
+    }
+
+    #[test]
+    fn shared_fields_follow_their_key() {
+        let mut shared = SharedFields::default();
+        let mut json = JsonWriter::with_capacity(0);
+        for key in [1, 1, 2, 1] {
+            json.object(|json| json.copy_fields(shared.of(key, |json, key| json.number("n", key))));
+        }
+        assert_eq!(str::from_utf8(&json.bytes).unwrap(), r#"{"n":1},{"n":1},{"n":2},{"n":1}"#);
+    }
 }

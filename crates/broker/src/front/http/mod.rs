@@ -6,6 +6,7 @@ mod guard;
 mod json;
 pub(super) mod openapi;
 mod reply;
+mod repoll;
 mod route;
 mod server;
 mod socket;

@@ -22,6 +22,7 @@ use super::body::{self, Body, BodyKind};
 use super::call::Call;
 use super::guard;
 use super::reply::{Reply, UNCOUNTED_BYTES, for_hyper, holding, refusal};
+use super::repoll::with_repolling;
 use super::route::{Found, Route, Router};
 use super::socket::WatchedSocket;
 use crate::error::Result;
@@ -85,7 +86,7 @@ impl Server {
         let mut connection = pin!(builder.serve_connection(socket, service));
         // Each connection has a token of its own, since polling a shared one takes a shared lock.
         let stopping = self.services.stopping.child_token();
-        if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+        if stopping.run_until_cancelled(with_repolling(connection.as_mut())).await.is_none() {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }

@@ -74,6 +74,8 @@ async fn commit_with(
             Err(error) => handover.give_up(&session, error.is_outage().then(|| error.clone())),
         }
     }
+    // The pops are answered first, since it is their wait that makes a message late.
+    tokio::task::yield_now().await;
     let _ = reply_to.send(outcome);
     for delivery in unwanted {
         Box::pin(hand_back(&session, delivery)).await;

@@ -1,0 +1,97 @@
+//! A connection wakes its own task whenever it passes a body on. The runtime takes that for a yield: it sends the task
+//! to the back of its queue, and wakes another thread for it. Polling again on the spot costs less.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::task::AtomicWaker;
+
+/// After so many polls in a row, other tasks get their turn.
+const MOST_POLLS: usize = 2;
+
+/// It holds the task's waker only between polls, so a wake during one is just noted.
+#[derive(Default)]
+struct Relay {
+    is_woken: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.is_woken.store(true, SeqCst);
+        self.task.wake();
+    }
+}
+
+/// Runs `future`, and polls it again at once if it is woken while it is being polled.
+pub(super) async fn with_repolling<F: Future>(mut future: Pin<&mut F>) -> F::Output {
+    let relay = Arc::new(Relay::default());
+    let waker = Waker::from(relay.clone());
+    let poll = |context: &mut Context<'_>| {
+        relay.task.take();
+        for _ in 0..MOST_POLLS {
+            relay.is_woken.store(false, SeqCst);
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Poll::Ready(output);
+            }
+            if !relay.is_woken.load(SeqCst) {
+                break;
+            }
+        }
+        relay.task.register(context.waker());
+        if relay.is_woken.load(SeqCst) {
+            relay.task.wake();
+        }
+        Poll::Pending
+    };
+    poll_fn(poll).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    /// It wakes itself so many times before it is ready.
+    fn restless(mut wakes: usize) -> impl Future<Output = ()> {
+        poll_fn(move |context| {
+            if wakes == 0 {
+                return Poll::Ready(());
+            }
+            wakes -= 1;
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+
+    #[test]
+    fn one_wake_from_within_is_served_at_once_and_more_wait_their_turn() {
+        assert!(with_repolling(pin!(restless(1))).now_or_never().is_some());
+        assert!(with_repolling(pin!(restless(MOST_POLLS))).now_or_never().is_none());
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn no_wake_is_lost() {
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+        std::thread::spawn(move || (0..10_000).try_for_each(|number| sender.blocking_send(number % 4)));
+        let receive_all = pin!(async {
+            let mut count = 0;
+            while let Some(wakes) = receiver.recv().await {
+                restless(wakes).await;
+                count += 1;
+            }
+            count
+        });
+        assert_eq!(with_repolling(receive_all).await, 10_000);
+    }
+}

@@ -162,11 +162,11 @@ async fn the_only_head_is_found_by_its_key_and_not_through_the_index_for_retenti
         let scans = "select pg_stat_get_xact_numscans('freshq.heads_by_age'::regclass)";
         postgres.sql(&format!("begin; set local enable_seqscan = off; {statement}; {scans}")).await
     };
-    let append = "call freshq.write_segment(
+    let append = "select from freshq.commit_segment(
             epoch => pg_postmaster_start_time(), writer => 1, note => null, segment_bytes => null, partition_id => 1,
             head_version => 0, checked_up_to => null, size => 0, hashes => uuid_send(gen_random_uuid()), frames => '',
             to_group => null, cursor_version => null, new_position => null, lease => null, lease_end => null,
-            until => null, consumed => null, appended => null, nexts => null, versions => null, times => null, moved => null)";
+            until => null, consumed => null)";
     assert_eq!(scans_by_age(append).await, "0");
     assert_eq!(scans_by_age("select from freshq.heads where partition = 1 and generation >= 0").await, "0");
     assert_eq!(scans_by_age("select from freshq.heads where queue = 1 and not empty").await, "1");

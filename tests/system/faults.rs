@@ -73,14 +73,14 @@ async fn a_read_only_spell_gives_retryable_errors_and_few_log_lines() {
 #[tokio::test]
 async fn a_commit_whose_reply_was_lost_is_a_503_and_is_delivered_once() {
     let postgres = Postgres::start("");
-    let proxy = Proxy::start(postgres.port, "freshq.write").await;
+    let proxy = Proxy::start(postgres.port, "unanswered").await;
     let mut broker = Broker::start(&format!("postgres://app@127.0.0.1:{}/app", proxy.port), "").await;
     broker.pop("q", "").await;
     proxy.cut_replies(1);
-    let push = json!({"items": [{"queue": "q", "transactionId": "1", "payload": 1}]});
+    let push = json!({"items": [{"queue": "q", "transactionId": "unanswered", "payload": 1}]});
     assert_eq!(broker.call("POST", "push", push).await.status, 503);
     broker.ready().await;
-    assert_eq!(broker.push_id("q", "1").await, "duplicate");
+    assert_eq!(broker.push_id("q", "unanswered").await, "duplicate");
     assert_eq!(payloads(&broker.drain("g", "q").await), json!([1]));
 }
 

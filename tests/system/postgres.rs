@@ -15,10 +15,15 @@ async fn works(url: &str, queue: &str) {
     assert_eq!(broker.ack(&broker.pop(queue, "").await, "completed").await[0]["success"], true);
 }
 
+/// The server must log all statements. An unnamed one stands there as `execute <unnamed>`.
+fn has_run_prepared_statements(postgres: &Postgres) -> bool {
+    postgres.log().contains("execute s")
+}
+
 #[tokio::test]
 #[ignore = "needs pgbouncer"]
 async fn pgbouncer_in_transaction_mode_works_with_and_without_wake_ups() {
-    let postgres = Postgres::start("");
+    let postgres = Postgres::start("log_statement = all");
     let port = free_port();
     let config = postgres.data().join("pgbouncer.ini");
     let database = format!("[databases]\napp = host=127.0.0.1 port={} user=app", postgres.port);
@@ -43,12 +48,15 @@ async fn pgbouncer_in_transaction_mode_works_with_and_without_wake_ups() {
         assert_eq!(second.ack(&popped, "completed").await[0]["success"], true);
         assert_eq!(popped.len() + first.drain("g", queue).await.len(), 50);
     }
+    assert!(!has_run_prepared_statements(&postgres));
+    works(&postgres.url(), "without the pooler").await;
+    assert!(has_run_prepared_statements(&postgres));
 }
 
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn tls_is_checked_as_far_as_sslmode_says_and_scram_takes_any_password() {
-    let postgres = Postgres::start("");
+    let postgres = Postgres::start("log_statement = all");
     let password = "p@ss:w/rd?%#& é";
     let openssl = |line: &str| run(Command::new("openssl").args(line.split(' ')).current_dir(postgres.data()));
     for authority in ["ours", "theirs"] {
@@ -81,6 +89,7 @@ async fn tls_is_checked_as_far_as_sslmode_says_and_scram_takes_any_password() {
     {
         works(&url(password, host, mode, authority), mode).await;
     }
+    assert!(has_run_prepared_statements(&postgres));
     for (url, cause) in [
         (url(password, "localhost", "verify-ca", "theirs"), "certificate"),
         (url(password, "127.0.0.1", "verify-full", "ours"), "certificate"),

@@ -3,7 +3,7 @@
 //! [`Store`] implements the engine's `Storage`. What only a broker needs stands beside it: [`Listings`] for people,
 //! [`Upkeep`] for the tables' own chores, [`Alerts`] for the webhook and [`Peers`] for the other brokers.
 //!
-//! Every call is one statement that commits by itself, and none leaves state on its connection.
+//! Every call is one statement that commits by itself, and none relies on state in its connection.
 
 mod alerts;
 mod database;

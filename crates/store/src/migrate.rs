@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::database::{Class, Database, classify};
 
-pub(crate) const SCHEMA_VERSION: usize = 11;
+pub(crate) const SCHEMA_VERSION: usize = 12;
 
 const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0001_tables.sql"),
@@ -20,6 +20,7 @@ const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0009_append.sql"),
     include_str!("../migrations/0010_heads_by_age.sql"),
     include_str!("../migrations/0011_commits.sql"),
+    include_str!("../migrations/0012_commit_functions.sql"),
 ];
 
 /// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is
@@ -45,7 +46,7 @@ const MIGRATION_THAT_LOCKS_THE_JOURNAL: usize = 5;
 
 pub(crate) async fn migrate(database: &Database) -> StorageResult<()> {
     let mut connection = database.connection(Class::Admin).await?;
-    let client = connection.begin();
+    let client = connection.begin_several();
     check_server(client).await?;
     apply_missing(client).await?;
     connection.finish();

@@ -4,6 +4,7 @@
 mod appends;
 mod catalog;
 mod commits;
+mod connections;
 mod journal;
 mod ranges;
 mod reads;

@@ -7,18 +7,20 @@ use std::time::Duration;
 
 use freshq_engine::storage::{StorageError, StorageResult};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::connection::Connection;
 use super::error::with_causes;
 
 const LONGEST_WAIT_FOR_A_CONNECTION: Duration = Duration::from_secs(10);
 /// After the server has refused a connection, the pool makes do with those that it has for this long.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
+const ONLY_WHILE_OPEN: &str = "a connection is not used after it was closed";
 
 /// A kind of work. Each but the first has a fifth of the pool at most, and together they never have all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,14 +77,8 @@ struct State {
     refused_at: Option<Instant>,
 }
 
-struct Connection {
-    client: Client,
-    /// Dropping it closes the socket, even if a statement is still unanswered.
-    _driver: AbortOnDropHandle<()>,
-}
-
 enum Next {
-    Reuse(Connection),
+    Reuse(Box<Connection>),
     Connect,
     WaitForOne,
 }
@@ -130,12 +126,12 @@ impl Pool {
 
     async fn wait_for_one(self: &Arc<Self>, class: Class) -> StorageResult<Taken> {
         let permits = self.permits(class).await;
-        let mut taken = Taken { pool: self.clone(), class, connection: None, is_busy: false, permits };
+        let mut taken = Taken { pool: self.clone(), class, connection: None, unanswered: AtomicUsize::new(0), permits };
         loop {
             let changed = self.changed.notified();
             match self.next() {
                 Next::Reuse(connection) => {
-                    taken.connection = Some(connection);
+                    taken.connection = Some(*connection);
                     // A slow statement has a long timeout, which must not be spent on a silent connection.
                     if class == Class::Messages || taken.answers_within(PING_TIMEOUT).await {
                         return Ok(taken);
@@ -171,9 +167,9 @@ impl Pool {
     fn next(&self) -> Next {
         let mut state = self.state.lock();
         while let Some(connection) = state.idle.pop() {
-            if !connection.client.is_closed() {
+            if !connection.is_closed() {
                 state.in_use += 1;
-                return Next::Reuse(connection);
+                return Next::Reuse(Box::new(connection));
             }
         }
         let was_just_refused = state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL);
@@ -182,13 +178,12 @@ impl Pool {
 
     /// Gives none if the server refuses and the pool has other connections to go on with.
     async fn connect(&self) -> StorageResult<Option<Connection>> {
-        let outcome = self.config.connect(self.tls.clone()).await;
+        let outcome = Connection::open(&self.config, &self.tls).await;
         let mut state = self.state.lock();
         match outcome {
-            Ok((client, driver)) => {
+            Ok(connection) => {
                 state.in_use += 1;
-                let driver = tokio::spawn(async { _ = driver.await });
-                Ok(Some(Connection { client, _driver: AbortOnDropHandle::new(driver) }))
+                Ok(Some(connection))
             }
             Err(error) if state.in_use == 0 && state.idle.is_empty() => {
                 Err(StorageError::Unreachable(with_causes(&error)))
@@ -230,45 +225,64 @@ pub(crate) struct Taken {
     pool: Arc<Pool>,
     class: Class,
     connection: Option<Connection>,
-    /// Something was sent and has not been answered.
-    is_busy: bool,
+    /// Statements that were sent and have not been answered.
+    unanswered: AtomicUsize,
     permits: Vec<OwnedSemaphorePermit>,
 }
 
 impl Taken {
-    /// The connection counts as busy until [`finish`](Self::finish) is called.
-    pub(crate) fn begin(&mut self) -> &mut Client {
-        self.is_busy = true;
-        &mut self.connection.as_mut().expect("a connection is not used after it was closed").client
+    pub(super) fn connection(&self) -> &Connection {
+        self.connection.as_ref().expect(ONLY_WHILE_OPEN)
     }
 
-    pub(crate) fn finish(&mut self) {
-        self.is_busy = false;
+    /// A statement counts as unanswered until [`finish`](Self::finish) is called.
+    pub(super) fn begin(&self) -> &Connection {
+        self.unanswered.fetch_add(1, Relaxed);
+        self.connection()
+    }
+
+    /// The same for work of several statements.
+    pub(crate) fn begin_several(&mut self) -> &mut Client {
+        self.begin();
+        &mut self.connection.as_mut().expect(ONLY_WHILE_OPEN).client
+    }
+
+    pub(crate) fn finish(&self) {
+        self.unanswered.fetch_sub(1, Relaxed);
+    }
+
+    fn is_busy(&self) -> bool {
+        self.unanswered.load(Relaxed) > 0
     }
 
     /// Closes the connection, and asks the server to stop whatever it is still doing there.
-    pub(super) fn close(&mut self) {
+    fn close(&mut self) {
         let Some(connection) = self.connection.take() else { return };
         self.pool.give_back(None);
-        if std::mem::take(&mut self.is_busy) {
+        let was_busy = std::mem::take(self.unanswered.get_mut()) > 0;
+        if was_busy && let Ok(runtime) = Handle::try_current() {
             let token = connection.client.cancel_token();
             let tls = self.pool.tls.clone();
-            tokio::spawn(timeout(PING_TIMEOUT, async move { token.cancel_query(tls).await }));
+            runtime.spawn(async move { timeout(PING_TIMEOUT, token.cancel_query(tls)).await });
         }
     }
 
     /// The server answers in order, so this also waits for any statement that is still running.
     async fn answers_within(&mut self, limit: Duration) -> bool {
-        let has_answered = matches!(timeout(limit, self.begin().batch_execute("")).await, Ok(Ok(())));
-        self.is_busy = !has_answered;
+        let has_answered = matches!(timeout(limit, self.begin().client.batch_execute("")).await, Ok(Ok(())));
+        if has_answered {
+            *self.unanswered.get_mut() = 0;
+        }
         has_answered
     }
 }
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        let Some(connection) = self.connection.take() else { return };
-        if !self.is_busy {
+        let Some(connection) = self.connection.take_if(|connection| !connection.is_closed()) else {
+            return self.close();
+        };
+        if !self.is_busy() {
             return self.pool.give_back(Some(connection));
         }
         // Whoever sent the statement has gone. The next one must not queue behind it.
@@ -276,10 +290,10 @@ impl Drop for Taken {
             pool: self.pool.clone(),
             class: self.class,
             connection: Some(connection),
-            is_busy: true,
+            unanswered: std::mem::take(&mut self.unanswered),
             permits: std::mem::take(&mut self.permits),
         });
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        if let Ok(runtime) = Handle::try_current() {
             runtime.spawn(abandoned.let_finish());
         }
     }
@@ -300,8 +314,8 @@ impl Abandoned {
 impl Drop for Abandoned {
     /// It is still busy only if the runtime is shutting down.
     fn drop(&mut self) {
-        if self.0.is_busy {
-            self.0.finish();
+        if self.0.is_busy() {
+            *self.0.unanswered.get_mut() = 0;
             self.0.close();
         }
     }

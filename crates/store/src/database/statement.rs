@@ -8,8 +8,10 @@ use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSqlOwned, Json};
 
+use super::connection::TypedParams;
 use super::error::{classify, is_read_only, with_causes};
 use super::params::Param;
+use super::pipeline::Pipeline;
 use super::pool::{Class, Pool, Taken};
 use super::url;
 
@@ -19,7 +21,16 @@ const SLOWEST_BYTES_PER_SECOND: f64 = 2e6;
 #[derive(Clone)]
 pub(crate) struct Database {
     pool: Arc<Pool>,
+    pipeline: Arc<Pipeline>,
     statements: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Sending {
+    /// It has a connection to itself.
+    Alone,
+    /// It may share one with others of its kind, so it must be quick, and select [`TIMING_COLUMNS`](super::TIMING_COLUMNS).
+    Pipelined,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +45,8 @@ pub struct PoolStatus {
 impl Database {
     pub(crate) fn new(url: &str, connections: usize) -> StorageResult<Self> {
         let (config, tls) = url::settings(url)?;
-        Ok(Self { pool: Arc::new(Pool::new(config, tls, connections)), statements: Arc::default() })
+        let pool = Arc::new(Pool::new(config, tls, connections));
+        Ok(Self { pool, pipeline: Arc::default(), statements: Arc::default() })
     }
 
     pub(crate) fn status(&self) -> PoolStatus {
@@ -86,8 +98,6 @@ impl Database {
     }
 
     /// For a statement that sends or receives up to `bytes` of messages.
-    ///
-    /// Statements are unnamed, so any pooler passes them. The busy ones call functions, whose plans the server keeps.
     pub(crate) async fn query_carrying(
         &self,
         bytes: usize,
@@ -95,23 +105,63 @@ impl Database {
         sql: &str,
         params: &[&dyn Param],
     ) -> StorageResult<Vec<Row>> {
-        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
-        let limit = class.timeout() + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND);
-        let mut connection = self.pool.take(class).await?;
+        let taken = self.pool.take(class).await?;
+        let params = typed(params);
+        self.answer(&taken, time_limit(class, bytes), taken.begin().client.query_typed(sql, &params)).await
+    }
+
+    /// The same for a frequent statement on the path of messages, which is prepared unless a pooler is in the way. It
+    /// must only call a function, since the plan of anything else would be kept while the tables grow.
+    pub(crate) async fn call(
+        &self,
+        bytes: usize,
+        sending: Sending,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> StorageResult<Vec<Row>> {
+        let params = typed(params);
+        let limit = time_limit(Class::Messages, bytes);
+        let send_on = async |taken: &Taken| self.answer(taken, limit, taken.begin().query_prepared(sql, &params)).await;
+        match sending {
+            Sending::Alone => send_on(&self.pool.take(Class::Messages).await?).await,
+            Sending::Pipelined => {
+                let shared = self.pipeline.enter(&self.pool).await?;
+                let outcome = send_on(&shared.taken).await;
+                self.pipeline.leave(shared, outcome.as_ref().ok().and_then(|rows| rows.first()));
+                outcome
+            }
+        }
+    }
+
+    /// Waits for a statement that has begun on `taken`.
+    async fn answer(
+        &self,
+        taken: &Taken,
+        limit: Duration,
+        statement: impl Future<Output = Result<Vec<Row>, tokio_postgres::Error>>,
+    ) -> StorageResult<Vec<Row>> {
         self.statements.fetch_add(1, Relaxed);
-        let Ok(outcome) = timeout(limit, connection.begin().query_typed(sql, &params)).await else {
-            connection.close();
+        let Ok(outcome) = timeout(limit, statement).await else {
+            taken.connection().sever();
             self.pool.close_idle();
             return Err(StorageError::Interrupted(format!("no reply within {} s", limit.as_secs())));
         };
-        connection.finish();
+        taken.finish();
         outcome.map_err(|error| {
             let is_read_only = is_read_only(&error);
             let error = classify(error);
             if is_read_only || matches!(error, StorageError::Interrupted(_)) {
-                connection.close();
+                taken.connection().sever();
             }
             error
         })
     }
+}
+
+fn typed<'a>(params: &[&'a dyn Param]) -> Box<TypedParams<'a>> {
+    params.iter().map(|param| param.typed()).collect()
+}
+
+fn time_limit(class: Class, bytes: usize) -> Duration {
+    class.timeout() + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND)
 }

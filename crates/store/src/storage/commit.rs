@@ -12,8 +12,12 @@ use tokio_postgres::Row;
 
 use super::cursor_row::{HoldColumns, trouble_column};
 use super::{note_format, ranges, timers};
-use crate::database::{Call, Class, Database, Params, array, column, index_of, sql_time};
+use crate::database::{Call, Class, Database, Params, Sending, TIMING_COLUMNS, array, column, index_of, sql_time};
 use crate::segment_format::{encode, id_bytes};
+
+/// A larger commit is worth a server process of its own, and would hold up the one behind it.
+const MOST_PIPELINED_ROWS: usize = 96;
+const MOST_PIPELINED_BYTES: usize = 256 << 10;
 
 pub(crate) async fn open_heads(
     database: &Database,
@@ -24,7 +28,7 @@ pub(crate) async fn open_heads(
     let names = column(wanted, |one| &*one.name);
     let windows_from = column(wanted, |one| sql_time(one.window_from));
     let sql = "select * from freshq.open_heads($1, $2, $3, $4)";
-    let rows = database.query(Class::Messages, sql, &[&sql_time(epoch.0), &queues, &names, &windows_from]).await?;
+    let rows = database.call(0, Sending::Alone, sql, &[&sql_time(epoch.0), &queues, &names, &windows_from]).await?;
     let mut heads = vec![None; wanted.len()];
     for row in rows {
         heads[index_of(row.get("ordinal"))] = Some(OpenHead {
@@ -51,7 +55,12 @@ pub(crate) async fn commit(
     call.value(writer.0);
     in_proportion_to(bytes, || parts.add_to(&mut call, function));
     let sql = function.statement(call.arguments());
-    let rows = database.query_carrying(bytes, Class::Messages, &sql, &call.params()).await?;
+    let is_small = commit.rows() <= MOST_PIPELINED_ROWS && bytes <= MOST_PIPELINED_BYTES;
+    let sending = match function {
+        Function::Append | Function::Parts if is_small => Sending::Pipelined,
+        _ => Sending::Alone,
+    };
+    let rows = database.call(bytes, sending, &sql, &call.params()).await?;
     Ok(parts.read_written(rows.first().ok_or(StorageError::Conflict)?, function))
 }
 
@@ -88,11 +97,9 @@ impl Function {
     }
 
     fn statement(self, arguments: &str) -> String {
-        // A procedure takes a placeholder for each of its results.
-        const RESULTS: &str = "null, null, null, null, null";
         match self {
-            Self::Append => format!("call freshq.write_segment({arguments}, {RESULTS})"),
-            Self::Parts => format!("call freshq.write_log({arguments}, {RESULTS})"),
+            Self::Append => format!("select *, {TIMING_COLUMNS} from freshq.commit_segment({arguments})"),
+            Self::Parts => format!("select *, {TIMING_COLUMNS} from freshq.commit_log({arguments})"),
             Self::Whole => format!("select * from freshq.write_whole({arguments})"),
             Self::JobParts => {
                 format!("select (written).*, updated_ranges, taken from freshq.write_job_parts({arguments})")

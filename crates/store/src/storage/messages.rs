@@ -10,7 +10,7 @@ use freshq_engine::storage::{FoundMessage, IdRun, Priority, ReadEnd, ReadRequest
 use freshq_protocol::Time;
 use tokio_postgres::Row;
 
-use crate::database::{Class, Database, Param, column, index_of, sql_time, time};
+use crate::database::{Class, Database, Param, Sending, column, index_of, sql_time, time};
 use crate::segment_format::{Cause, SIZE_PREFIX_BYTES, decode, decode_part, id_bytes, plain_size};
 
 /// Of a segment that is too large to hold, one read gives about this much.
@@ -68,7 +68,7 @@ pub(crate) async fn read_segments(database: &Database, requests: &[ReadRequest])
     ];
     let sql = "select * from freshq.read_segments_within($1, $2, $3, $4, $5, $6, $7, $8)";
     let most_bytes = requests.iter().map(|request| request.max_bytes).max().unwrap_or_default();
-    let rows = database.query_carrying(most_bytes, Class::Messages, sql, &params).await?;
+    let rows = database.call(most_bytes, Sending::Alone, sql, &params).await?;
 
     let mut reads = vec![SpanRead::default(); spans.len()];
     in_proportion_to(most_bytes, || {

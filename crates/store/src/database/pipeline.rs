@@ -1,0 +1,148 @@
+//! Sends a small statement on the connection that is running the one before it. The server process then goes straight
+//! from one to the next, which costs less than waking a second one. Each is still a transaction of its own.
+//!
+//! That pays only on a very fast disk. On any other, commits had better wait for it side by side. The gap between the
+//! end of one statement and the start of the next is the first one's commit at least, so the gaps tell which it is.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use freshq_engine::storage::StorageResult;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_postgres::Row;
+
+use super::pool::{Class, Pool, Taken};
+
+/// A pipelined statement must have these in its select list.
+pub(crate) const TIMING_COLUMNS: &str = "statement_timestamp() as began, clock_timestamp() as ended";
+
+/// The most statements that are unanswered on one connection.
+const DEPTH: usize = 3;
+/// A statement that has run for this long may be waiting for a lock, so none is sent behind it.
+const STALLED_AFTER: Duration = Duration::from_millis(3);
+/// Found on two cores, by slowing the disk down step by step.
+const SHORT_GAP: Duration = Duration::from_micros(350);
+/// After so many long gaps in a row, each statement gets its own connection for a while.
+const MOST_LONG_GAPS: u32 = 32;
+const PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Pipeline(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// The connection that was taken last, for as long as it has a statement.
+    last: Weak<Shared>,
+    policy: Policy,
+}
+
+/// A connection that goes back to the pool when its last statement has ended.
+pub(super) struct Shared {
+    pub(super) taken: Taken,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    /// When the first of the unanswered statements began to run.
+    running_since: Instant,
+    /// When the one before it ended, by the server's clock.
+    last_ended: Option<SystemTime>,
+}
+
+impl Pipeline {
+    pub(super) async fn enter(&self, pool: &Arc<Pool>) -> StorageResult<Arc<Shared>> {
+        // A stream of statements could otherwise keep its connection for ever.
+        let is_wanted_by_others = pool.waiting() > 0;
+        if !is_wanted_by_others && let Some(shared) = self.join_last(Instant::now()) {
+            return Ok(shared);
+        }
+        let taken = pool.take(Class::Messages).await?;
+        let progress = Mutex::new(Progress { running_since: Instant::now(), last_ended: None });
+        let shared = Arc::new(Shared { taken, progress });
+        if shared.taken.connection().is_direct() {
+            self.0.lock().last = Arc::downgrade(&shared);
+        }
+        Ok(shared)
+    }
+
+    /// `reply` is the statement's row, unless it has failed.
+    pub(super) fn leave(&self, shared: Arc<Shared>, reply: Option<&Row>) {
+        let now = Instant::now();
+        let next = Progress { running_since: now, last_ended: reply.map(|row| row.get("ended")) };
+        let before = std::mem::replace(&mut *shared.progress.lock(), next);
+        if let (Some(row), Some(last_ended)) = (reply, before.last_ended)
+            && let Ok(gap) = row.get::<_, SystemTime>("began").duration_since(last_ended)
+        {
+            self.0.lock().policy.observe(gap, now);
+        }
+    }
+
+    fn join_last(&self, now: Instant) -> Option<Arc<Shared>> {
+        let state = self.0.lock();
+        let statements = state.last.strong_count();
+        let last = state.last.upgrade().filter(|last| !last.taken.connection().is_closed())?;
+        let ahead = Ahead { statements, running_since: last.progress.lock().running_since };
+        state.policy.may_follow(&ahead, now).then_some(last)
+    }
+}
+
+/// What a statement would be sent behind.
+struct Ahead {
+    statements: usize,
+    running_since: Instant,
+}
+
+#[derive(Default)]
+struct Policy {
+    long_gaps: u32,
+    paused_at: Option<Instant>,
+}
+
+impl Policy {
+    fn may_follow(&self, ahead: &Ahead, now: Instant) -> bool {
+        let is_paused = self.paused_at.is_some_and(|at| now - at < PAUSE);
+        !is_paused && ahead.statements < DEPTH && now - ahead.running_since < STALLED_AFTER
+    }
+
+    fn observe(&mut self, gap: Duration, now: Instant) {
+        self.long_gaps = if gap < SHORT_GAP { 0 } else { self.long_gaps + 1 };
+        if self.long_gaps == MOST_LONG_GAPS {
+            *self = Self { long_gaps: 0, paused_at: Some(now) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn just_sent(now: Instant) -> Ahead {
+        Ahead { statements: 1, running_since: now }
+    }
+
+    #[test]
+    fn a_statement_follows_only_a_few_that_have_not_stalled() {
+        let now = Instant::now();
+        let policy = Policy::default();
+        assert!(policy.may_follow(&just_sent(now), now));
+        assert!(!policy.may_follow(&Ahead { statements: DEPTH, ..just_sent(now) }, now));
+        assert!(!policy.may_follow(&just_sent(now), now + STALLED_AFTER));
+    }
+
+    #[test]
+    fn a_slow_disk_pauses_the_sharing_and_a_busy_machine_does_not() {
+        let now = Instant::now();
+        let mut policy = Policy::default();
+        for gap in [100 * SHORT_GAP, 2 * SHORT_GAP, SHORT_GAP / 2].repeat(100) {
+            policy.observe(gap, now);
+        }
+        assert!(policy.may_follow(&just_sent(now), now));
+
+        for _ in 0..MOST_LONG_GAPS {
+            policy.observe(SHORT_GAP, now);
+        }
+        assert!(!policy.may_follow(&just_sent(now), now));
+        assert!(policy.may_follow(&just_sent(now + PAUSE), now + PAUSE));
+    }
+}

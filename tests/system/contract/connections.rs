@@ -1,8 +1,9 @@
 //! PostgreSQL's storage keeps the contract although it prepares statements, and sends several on one connection.
 
-use freshq_engine::model::{Commit, Epoch, Partition};
+use freshq_engine::model::{Commit, Epoch, Offset, Partition};
 use freshq_engine::storage::StorageError;
 use freshq_protocol::Time;
+use futures_util::FutureExt;
 
 use super::{Backend, Fixture, WRITER, append};
 use crate::support::{Postgres, eventually};
@@ -76,4 +77,31 @@ async fn a_prepared_statement_outlives_a_migration_that_changes_its_columns() {
         it.storage().changes(WRITER, None).await.unwrap();
     }
     assert_eq!(server(&it).log().matches("cached plan must not change result type").count(), 1);
+}
+
+#[tokio::test]
+async fn a_commit_behind_an_abandoned_one_gets_its_own_result() {
+    let it = fixture().await;
+    for round in 1..=20 {
+        let end_of_b = async || it.commit(one_message_to(&it.b)).await.unwrap().appends[0].unwrap().end;
+        let abandon = async { it.commit(one_message_to(&it.a)).now_or_never().is_none() };
+        let (first, was_abandoned, third) = tokio::join!(biased; end_of_b(), abandon, end_of_b());
+        assert!(was_abandoned);
+        assert_eq!([first.min(third), first.max(third)], [Offset(2 * round - 1), Offset(2 * round)]);
+    }
+}
+
+/// A pooler does that, and one that repeats a real server's greeting is not noticed before.
+#[tokio::test]
+async fn commits_go_on_unnamed_where_prepared_statements_vanish() {
+    let it = fixture().await;
+    let forget =
+        "create function forget() returns trigger language plpgsql as $$ begin deallocate all; return new; end $$;
+        create trigger forget before insert on freshq.segments execute function forget()";
+    server(&it).sql(forget).await;
+    for id in ["1", "2", "3"] {
+        it.push(&it.a, &[id]).await;
+    }
+    assert_eq!(it.stored(&it.a).await, ["1", "2", "3"]);
+    assert_eq!(server(&it).log().matches("does not exist").count(), 1);
 }

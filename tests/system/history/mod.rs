@@ -49,9 +49,9 @@ async fn check_seeds(empty: History) {
 
 async fn record(empty: History, mut random: Rng, length: Duration) -> History {
     let postgres = Postgres::start("");
-    // A prepared statement is sent without its text, but every statement has this message of PostgreSQL's protocol.
-    let execute = "E\0\0\0\x09";
-    let proxy = Proxy::start(postgres.port, execute).await;
+    // Prepared statements are sent without their text. They are known by the format codes of their many parameters.
+    let three_binary_parameters = "\0\x01\0\x01\0\x01";
+    let proxy = Proxy::start(postgres.port, three_binary_parameters).await;
     let mut brokers = [
         Broker::start(&format!("postgres://app@127.0.0.1:{}/app", proxy.port), "").await,
         Broker::start(

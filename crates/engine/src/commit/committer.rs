@@ -42,7 +42,7 @@ impl Committer {
             plain: batcher(Limits::SHARED, Gathers::WhenBusyBesidePeers),
             ranges: batcher(Limits::SHARED, Gathers::Always),
             whole: batcher(Limits::SHARED, Gathers::WhenBusyBesidePeers),
-            large: batcher(Limits::EACH_ALONE, Gathers::WhenBusyBesidePeers),
+            large: batcher(Limits::EACH_ALONE, Gathers::Never),
         }
     }
 

@@ -30,6 +30,7 @@ const MOST_PEERS_GIVEN_MESSAGES: usize = 2;
 #[derive(Clone, Copy)]
 pub(super) enum Gathers {
     Always,
+    Never,
     /// Brokers that share a load each have fewer requests to merge, and each commit also costs the others.
     WhenBusyBesidePeers,
 }
@@ -81,6 +82,7 @@ impl Work for Writer {
         let resources = &self.recorder.context.resources;
         match self.gathers {
             Gathers::Always => true,
+            Gathers::Never => false,
             Gathers::WhenBusyBesidePeers => resources.peers() > 0 && resources.signals.is_busy(Instant::now()),
         }
     }

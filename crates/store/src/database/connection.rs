@@ -20,7 +20,7 @@ pub(super) struct Connection {
     driver: AbortOnDropHandle<()>,
     is_severed: AtomicBool,
     /// Whether one server process runs all its statements. A pooler may give each to another.
-    is_direct: bool,
+    is_direct: AtomicBool,
     /// By their text.
     prepared: Mutex<HashMap<String, Statement>>,
 }
@@ -29,12 +29,12 @@ impl Connection {
     pub(super) async fn open(config: &Config, tls: &MakeRustlsConnect) -> Result<Self, Error> {
         let (client, driver) = config.connect(tls.clone()).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async { _ = driver.await }));
-        let is_direct = !is_behind_pooler(&client).await?;
+        let is_direct = AtomicBool::new(!is_behind_pooler(&client).await?);
         Ok(Self { client, driver, is_severed: AtomicBool::new(false), is_direct, prepared: Mutex::default() })
     }
 
     pub(super) fn is_direct(&self) -> bool {
-        self.is_direct
+        self.is_direct.load(Relaxed)
     }
 
     /// Fails every statement that is unanswered.
@@ -49,15 +49,26 @@ impl Connection {
 
     /// Where it can, it has the server parse and plan `sql` only once.
     pub(super) async fn query_prepared(&self, sql: &str, params: &TypedParams<'_>) -> Result<Vec<Row>, Error> {
-        if self.is_direct {
-            let statement = self.prepare(sql, params).await?;
-            let values = Vec::from_iter(params.iter().map(|(value, _)| *value));
-            match self.client.query(&statement, &values).await {
-                Err(error) if is_outdated(&error) => _ = self.prepared.lock().remove(sql),
-                outcome => return outcome,
+        if self.is_direct() {
+            // A statement that fails with one of these codes has changed nothing, so it can be sent again.
+            let outcome = self.query_by_name(sql, params).await;
+            match outcome.as_ref().err().and_then(Error::code) {
+                // A newer broker's migration has changed its columns.
+                Some(&SqlState::FEATURE_NOT_SUPPORTED) => _ = self.prepared.lock().remove(sql),
+                // There is a pooler after all, one that repeats a real server's greeting.
+                Some(&SqlState::UNDEFINED_PSTATEMENT | &SqlState::DUPLICATE_PSTATEMENT) => {
+                    self.is_direct.store(false, Relaxed);
+                }
+                _ => return outcome,
             }
         }
         self.client.query_typed(sql, params).await
+    }
+
+    async fn query_by_name(&self, sql: &str, params: &TypedParams<'_>) -> Result<Vec<Row>, Error> {
+        let statement = self.prepare(sql, params).await?;
+        let values = Vec::from_iter(params.iter().map(|(value, _)| *value));
+        self.client.query(&statement, &values).await
     }
 
     async fn prepare(&self, sql: &str, params: &TypedParams<'_>) -> Result<Statement, Error> {
@@ -69,9 +80,4 @@ impl Connection {
         self.prepared.lock().insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
-}
-
-/// The server refuses a prepared statement, without running it, once a newer broker's migration has changed its columns.
-fn is_outdated(error: &Error) -> bool {
-    error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED)
 }

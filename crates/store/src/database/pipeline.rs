@@ -3,6 +3,8 @@
 //!
 //! That pays only on a very fast disk. On any other, commits had better wait for it side by side. The gap between the
 //! end of one statement and the start of the next is the first one's commit at least, so the gaps tell which it is.
+//!
+//! Statements that share a connection share its luck: a wait for a lock, a timeout or a lost connection befalls them all.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -14,17 +16,20 @@ use tokio_postgres::Row;
 
 use super::pool::{Class, Pool, Taken};
 
-/// A pipelined statement must have these in its select list.
-pub(crate) const TIMING_COLUMNS: &str = "statement_timestamp() as began, clock_timestamp() as ended";
+/// A pipelined statement must have these in its select list. One that wrote nothing flushes nothing, so it gives no end.
+pub(crate) const TIMING_COLUMNS: &str = "statement_timestamp() as began, \
+    case when pg_current_xact_id_if_assigned() is not null then clock_timestamp() end as ended";
 
 /// The most statements that are unanswered on one connection.
 const DEPTH: usize = 3;
 /// A statement that has run for this long may be waiting for a lock, so none is sent behind it.
 const STALLED_AFTER: Duration = Duration::from_millis(3);
-/// Found on two cores, by slowing the disk down step by step.
+/// A flush of about 0.2 ms, and the rest of a commit. Found on two cores, by slowing the disk down step by step.
 const SHORT_GAP: Duration = Duration::from_micros(350);
-/// After so many long gaps in a row, each statement gets its own connection for a while.
+/// After this many long gaps in a row, each statement gets its own connection for a while.
 const MOST_LONG_GAPS: u32 = 32;
+/// Fewer show that the disk is still as slow.
+const MOST_LONG_GAPS_AFTER_PAUSE: u32 = 4;
 const PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -69,7 +74,7 @@ impl Pipeline {
     /// `reply` is the statement's row, unless it has failed.
     pub(super) fn leave(&self, shared: Arc<Shared>, reply: Option<&Row>) {
         let now = Instant::now();
-        let next = Progress { running_since: now, last_ended: reply.map(|row| row.get("ended")) };
+        let next = Progress { running_since: now, last_ended: reply.and_then(|row| row.get("ended")) };
         let before = std::mem::replace(&mut *shared.progress.lock(), next);
         if let (Some(row), Some(last_ended)) = (reply, before.last_ended)
             && let Ok(gap) = row.get::<_, SystemTime>("began").duration_since(last_ended)
@@ -80,6 +85,7 @@ impl Pipeline {
 
     fn join_last(&self, now: Instant) -> Option<Arc<Shared>> {
         let state = self.0.lock();
+        // Each statement that is awaited holds the connection once.
         let statements = state.last.strong_count();
         let last = state.last.upgrade().filter(|last| !last.taken.connection().is_closed())?;
         let ahead = Ahead { statements, running_since: last.progress.lock().running_since };
@@ -108,7 +114,7 @@ impl Policy {
     fn observe(&mut self, gap: Duration, now: Instant) {
         self.long_gaps = if gap < SHORT_GAP { 0 } else { self.long_gaps + 1 };
         if self.long_gaps == MOST_LONG_GAPS {
-            *self = Self { long_gaps: 0, paused_at: Some(now) };
+            *self = Self { long_gaps: MOST_LONG_GAPS - MOST_LONG_GAPS_AFTER_PAUSE, paused_at: Some(now) };
         }
     }
 }
@@ -143,6 +149,12 @@ mod tests {
             policy.observe(SHORT_GAP, now);
         }
         assert!(!policy.may_follow(&just_sent(now), now));
-        assert!(policy.may_follow(&just_sent(now + PAUSE), now + PAUSE));
+
+        let later = now + PAUSE;
+        assert!(policy.may_follow(&just_sent(later), later));
+        for _ in 0..MOST_LONG_GAPS_AFTER_PAUSE {
+            policy.observe(SHORT_GAP, later);
+        }
+        assert!(!policy.may_follow(&just_sent(later), later));
     }
 }

@@ -236,9 +236,8 @@ impl Taken {
     }
 
     /// A statement counts as unanswered until [`finish`](Self::finish) is called.
-    pub(super) fn begin(&self) -> &Connection {
+    pub(super) fn begin(&self) {
         self.unanswered.fetch_add(1, Relaxed);
-        self.connection()
     }
 
     /// The same for work of several statements.
@@ -269,7 +268,8 @@ impl Taken {
 
     /// The server answers in order, so this also waits for any statement that is still running.
     async fn answers_within(&mut self, limit: Duration) -> bool {
-        let has_answered = matches!(timeout(limit, self.begin().client.batch_execute("")).await, Ok(Ok(())));
+        self.begin();
+        let has_answered = matches!(timeout(limit, self.connection().client.batch_execute("")).await, Ok(Ok(())));
         if has_answered {
             *self.unanswered.get_mut() = 0;
         }

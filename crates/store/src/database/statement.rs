@@ -107,7 +107,7 @@ impl Database {
     ) -> StorageResult<Vec<Row>> {
         let taken = self.pool.take(class).await?;
         let params = typed(params);
-        self.answer(&taken, time_limit(class, bytes), taken.begin().client.query_typed(sql, &params)).await
+        self.answer(&taken, time_limit(class, bytes), taken.connection().client.query_typed(sql, &params)).await
     }
 
     /// The same for a frequent statement on the path of messages, which is prepared unless a pooler is in the way. It
@@ -121,7 +121,8 @@ impl Database {
     ) -> StorageResult<Vec<Row>> {
         let params = typed(params);
         let limit = time_limit(Class::Messages, bytes);
-        let send_on = async |taken: &Taken| self.answer(taken, limit, taken.begin().query_prepared(sql, &params)).await;
+        let send_on =
+            async |taken: &Taken| self.answer(taken, limit, taken.connection().query_prepared(sql, &params)).await;
         match sending {
             Sending::Alone => send_on(&self.pool.take(Class::Messages).await?).await,
             Sending::Pipelined => {
@@ -133,7 +134,7 @@ impl Database {
         }
     }
 
-    /// Waits for a statement that has begun on `taken`.
+    /// Runs a statement of `taken`. If it times out it stays unanswered, so it is cancelled when `taken` is dropped.
     async fn answer(
         &self,
         taken: &Taken,
@@ -141,6 +142,7 @@ impl Database {
         statement: impl Future<Output = Result<Vec<Row>, tokio_postgres::Error>>,
     ) -> StorageResult<Vec<Row>> {
         self.statements.fetch_add(1, Relaxed);
+        taken.begin();
         let Ok(outcome) = timeout(limit, statement).await else {
             taken.connection().sever();
             self.pool.close_idle();

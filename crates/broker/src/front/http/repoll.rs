@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 
-/// After so many polls in a row, other tasks get their turn.
+/// After this many polls in a row, other tasks get their turn.
 const MOST_POLLS: usize = 2;
 
 /// It holds the task's waker only between polls, so a wake during one is just noted.
@@ -57,8 +57,10 @@ pub(super) async fn with_repolling<F: Future>(mut future: Pin<&mut F>) -> F::Out
 #[cfg(test)]
 mod tests {
     use std::pin::pin;
+    use std::time::Duration;
 
     use futures_util::FutureExt;
+    use tokio::time::timeout;
 
     use super::*;
 
@@ -84,14 +86,16 @@ mod tests {
     async fn no_wake_is_lost() {
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
         std::thread::spawn(move || (0..10_000).try_for_each(|number| sender.blocking_send(number % 4)));
-        let receive_all = pin!(async {
+        let receive_all = async move {
             let mut count = 0;
             while let Some(wakes) = receiver.recv().await {
                 restless(wakes).await;
                 count += 1;
             }
             count
-        });
-        assert_eq!(with_repolling(receive_all).await, 10_000);
+        };
+        // It is a task of its own, or the timeout's wake would make up for a lost one.
+        let task = tokio::spawn(async { with_repolling(pin!(receive_all)).await });
+        assert_eq!(timeout(Duration::from_secs(60), task).await.unwrap().unwrap(), 10_000);
     }
 }

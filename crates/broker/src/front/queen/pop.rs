@@ -202,6 +202,7 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
 /// What a message has alike with the others of its segment, as a rule.
 #[derive(Clone, Copy, PartialEq)]
 struct Common<'a> {
+    /// Stands for all the fields of its run.
     partition: PartitionId,
     producer: Option<&'a [u8]>,
     created_at: Time,

@@ -9,12 +9,12 @@ use crate::sample::Shape;
 
 /// Processor time outside the database, for the Rust client and the broker together, at the assumed costs.
 /// `docs/capacity.md` says how these were fitted.
-const REQUEST_SECONDS: f64 = 82e-6;
-const PUSHED_SECONDS: f64 = 1.7e-6;
-const DELIVERED_SECONDS: f64 = 3e-6;
+const REQUEST_SECONDS: f64 = 78e-6;
+const PUSHED_SECONDS: f64 = 2.4e-6;
+const DELIVERED_SECONDS: f64 = 4.2e-6;
 const PAYLOAD_BYTE_SECONDS: f64 = 1.7e-9;
 /// For the messages that one pop takes from one partition.
-const RUN_SECONDS: f64 = 2e-6;
+const RUN_SECONDS: f64 = 3.6e-6;
 /// The part of a commit that is work. The rest is waiting for the disk.
 const COMMIT_WORK_SECONDS: f64 = 0.7e-3;
 /// The share of the cores that is busy at the ceiling.

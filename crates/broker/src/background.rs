@@ -85,7 +85,7 @@ struct Chore {
 }
 
 impl Chore {
-    fn stands_for(&self, next: &Self) -> bool {
+    fn makes_needless(&self, next: &Self) -> bool {
         self.changes == next.changes && next.began_at - self.began_at < CHORES_AT_REST_EVERY
     }
 }
@@ -115,7 +115,7 @@ impl<'a> Rounds<'a> {
         let Services { engine, promises, .. } = self.services;
         let is_alone = promises.brokers() == 1;
         let this = Chore { began_at: Instant::now(), changes: engine.change_count() };
-        let is_needless = is_alone && self.last_chore.as_ref().is_some_and(|last| last.stands_for(&this));
+        let is_needless = is_alone && self.last_chore.as_ref().is_some_and(|last| last.makes_needless(&this));
         if is_needless {
             return;
         }

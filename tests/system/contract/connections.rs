@@ -91,7 +91,7 @@ async fn a_commit_behind_an_abandoned_one_gets_its_own_result() {
     }
 }
 
-/// A pooler does that, and one that repeats a real server's greeting is not noticed before.
+/// They vanish behind a pooler that passed for a direct connection, because it repeated a real server's greeting.
 #[tokio::test]
 async fn commits_go_on_unnamed_where_prepared_statements_vanish() {
     let it = fixture().await;

@@ -47,7 +47,7 @@ impl Connection {
         self.is_severed.load(Relaxed) || self.client.is_closed()
     }
 
-    /// Where it can, it has the server parse and plan `sql` only once.
+    /// On a direct connection, the server parses and plans `sql` only once. On any other it is sent unnamed.
     pub(super) async fn query_prepared(&self, sql: &str, params: &TypedParams<'_>) -> Result<Vec<Row>, Error> {
         if self.is_direct() {
             // A statement that fails with one of these codes has changed nothing, so it can be sent again.

@@ -1,10 +1,10 @@
 //! Sends a small statement on the connection that is running the one before it. The server process then goes straight
 //! from one to the next, which costs less than waking a second one. Each is still a transaction of its own.
 //!
-//! That pays only on a very fast disk. On any other, commits had better wait for it side by side. The gap between the
-//! end of one statement and the start of the next is the first one's commit at least, so the gaps tell which it is.
+//! That pays only on a very fast disk. On any other, commits had better wait for it side by side. Between the end
+//! of one statement and the start of the next the server flushes the first, so long gaps there mean a slow disk.
 //!
-//! Statements that share a connection share its luck: a wait for a lock, a timeout or a lost connection befalls them all.
+//! If one statement waits for a lock, times out or loses the connection, so do those behind it.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -28,7 +28,7 @@ const STALLED_AFTER: Duration = Duration::from_millis(3);
 const SHORT_GAP: Duration = Duration::from_micros(350);
 /// After this many long gaps in a row, each statement gets its own connection for a while.
 const MOST_LONG_GAPS: u32 = 32;
-/// Fewer show that the disk is still as slow.
+/// Right after a pause, this many are enough to start the next, since the disk is probably still slow.
 const MOST_LONG_GAPS_AFTER_PAUSE: u32 = 4;
 const PAUSE: Duration = Duration::from_secs(10);
 
@@ -51,7 +51,7 @@ pub(super) struct Shared {
 struct Progress {
     /// When the first of the unanswered statements began to run.
     running_since: Instant,
-    /// When the one before it ended, by the server's clock.
+    /// When the last answered statement ended, by the server's clock.
     last_ended: Option<SystemTime>,
 }
 

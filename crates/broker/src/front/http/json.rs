@@ -6,6 +6,8 @@ use uuid::Uuid;
 use super::reply::{Reply, content};
 
 const USUAL_SHARED_BYTES: usize = 400;
+/// What one vector instruction compares.
+const BLOCK_BYTES: usize = 16;
 
 /// JSON text in the making. Each method for a field writes its name and its value, after a comma if one is needed.
 ///
@@ -134,13 +136,14 @@ impl JsonWriter {
 
 fn needs_escapes(text: &[u8]) -> bool {
     // There is no early exit, so that the loop vectorises.
-    let is_in = |part: &[u8]| {
+    let has_escape = |part: &[u8]| {
         part.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\'))
     };
-    // Most texts are ids, which are too short for a vectorised loop, but which a few blocks of a known size cover.
-    match text.last_chunk::<16>() {
-        Some(last) => text.as_chunks::<16>().0.iter().any(|block| is_in(block)) || is_in(last),
-        None => is_in(text),
+    // Most texts are ids, which are too short for a vectorised loop. Whole blocks are vectorised all the same, and the
+    // last one overlaps the one before it, so no bytes are left over.
+    match text.last_chunk::<BLOCK_BYTES>() {
+        Some(last) => text.as_chunks::<BLOCK_BYTES>().0.iter().any(|block| has_escape(block)) || has_escape(last),
+        None => has_escape(text),
     }
 }
 

@@ -199,10 +199,10 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
     json.into_reply(StatusCode::OK)
 }
 
-/// What a message has alike with the others of its segment, as a rule.
+/// The fields that are usually the same for all messages of a segment.
 #[derive(Clone, Copy, PartialEq)]
 struct Common<'a> {
-    /// Stands for all the fields of its run.
+    /// It is not written. It is here so that a new run, which has another `place`, makes a new key.
     partition: PartitionId,
     producer: Option<&'a [u8]>,
     created_at: Time,

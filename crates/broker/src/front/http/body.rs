@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 /// A body of up to this size is read before room is reserved for it. So a client that stalls in the middle of a small
 /// request keeps no other waiting.
-const UNRESERVED_BYTES: usize = 64 << 10;
+pub(super) const UNRESERVED_BYTES: usize = 64 << 10;
 /// What a request costs besides its body.
 const REQUEST_BYTES: usize = 2 << 10;
 /// What a pushed message costs besides its bytes, on its way to the database and in the reply.

@@ -9,8 +9,10 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 
-/// After this many polls in a row, other tasks get their turn.
-const MOST_POLLS: usize = 2;
+/// After this many polls in a row, other tasks get their turn. Each takes in one read, and together they are enough for
+/// any body that is read before it has room. Otherwise, in a flood, hundreds of pushes would be half read before the
+/// first of them had filled the line, and all those would be refused only after the work of keeping their bodies.
+const MOST_POLLS: usize = 8;
 
 /// It holds the task's waker only between polls, so a wake during one is just noted.
 #[derive(Default)]
@@ -59,10 +61,19 @@ mod tests {
     use std::pin::pin;
     use std::time::Duration;
 
-    use futures_util::FutureExt;
+    use futures_util::{FutureExt, StreamExt, stream};
+    use http_body_util::BodyExt;
+    use hyper::body::Incoming;
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper::{Request, Response};
+    use hyper_util::rt::TokioIo;
     use tokio::time::timeout;
+    use tokio_util::io::StreamReader;
 
     use super::*;
+    use crate::front::http::body::UNRESERVED_BYTES;
+    use crate::front::http::socket::LONGEST_READ;
 
     /// It wakes itself so many times before it is ready.
     fn restless(mut wakes: usize) -> impl Future<Output = ()> {
@@ -77,15 +88,31 @@ mod tests {
     }
 
     #[test]
-    fn one_wake_from_within_is_served_at_once_and_more_wait_their_turn() {
-        assert!(with_repolling(pin!(restless(1))).now_or_never().is_some());
+    fn a_few_wakes_from_within_are_served_at_once_and_more_wait_their_turn() {
+        assert!(with_repolling(pin!(restless(MOST_POLLS - 1))).now_or_never().is_some());
         assert!(with_repolling(pin!(restless(MOST_POLLS))).now_or_never().is_none());
+    }
+
+    #[test]
+    fn a_body_that_has_arrived_and_needs_no_room_yet_is_read_in_one_turn() {
+        let body = "x".repeat(UNRESERVED_BYTES);
+        let request = format!("POST / HTTP/1.1\r\ncontent-length: {UNRESERVED_BYTES}\r\n\r\n{body}");
+        let reads = request.as_bytes().chunks(LONGEST_READ as usize).map(std::io::Result::Ok);
+        let mut reply = Vec::new();
+        let socket = tokio::io::join(StreamReader::new(stream::iter(reads).chain(stream::pending())), &mut reply);
+        let count_bytes = async |request: Request<Incoming>| {
+            let length = request.into_body().collect().await?.to_bytes().len();
+            hyper::Result::Ok(Response::new(length.to_string()))
+        };
+        let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(count_bytes));
+        with_repolling(pin!(connection)).now_or_never();
+        assert!(reply.ends_with(UNRESERVED_BYTES.to_string().as_bytes()));
     }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn no_wake_is_lost() {
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
-        std::thread::spawn(move || (0..10_000).try_for_each(|number| sender.blocking_send(number % 4)));
+        std::thread::spawn(move || (0..10_000).try_for_each(|number| sender.blocking_send(number % (2 * MOST_POLLS))));
         let receive_all = async move {
             let mut count = 0;
             while let Some(wakes) = receiver.recv().await {

@@ -18,7 +18,7 @@ use crate::services::Services;
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// A connection's buffer doubles whenever a read fills it, and stays that large while the connection is idle. No read
 /// fills one of 16 KiB.
-const LONGEST_READ: u64 = (16 << 10) - 1;
+pub(super) const LONGEST_READ: u64 = (16 << 10) - 1;
 
 pub(super) struct WatchedSocket {
     stream: TcpStream,

@@ -44,16 +44,21 @@ async fn commits_that_share_a_connection_succeed_and_fail_each_by_itself() {
     assert_eq!([it.stored(&it.a).await.len(), it.stored(&it.b).await.len()], [rounds; 2]);
 }
 
+/// Makes the server evaluate `expression` in each commit to partition `a`.
+async fn set_trap(it: &Fixture, expression: &str) {
+    let trap = format!(
+        "create function trap() returns trigger security definer language plpgsql
+        as $$ begin perform {expression}; return new; end $$;
+        create trigger trap before insert on freshq.segments for each row when (new.partition = {}) execute function trap()",
+        it.a.id.0
+    );
+    server(it).sql(&trap).await;
+}
+
 #[tokio::test]
 async fn a_commit_behind_one_that_loses_the_connection_is_interrupted_too() {
     let it = fixture().await;
-    let trap = format!(
-        "create function die() returns trigger security definer language plpgsql
-        as $$ begin perform pg_terminate_backend(pg_backend_pid()); return new; end $$;
-        create trigger die before insert on freshq.segments for each row when (new.partition = {}) execute function die()",
-        it.a.id.0
-    );
-    server(&it).sql(&trap).await;
+    set_trap(&it, "pg_terminate_backend(pg_backend_pid())").await;
     let mut stored = 0;
     let was_behind = async || {
         it.push(&it.b, &["opens a connection"]).await;
@@ -64,6 +69,25 @@ async fn a_commit_behind_one_that_loses_the_connection_is_interrupted_too() {
     };
     eventually("one was behind the other", was_behind).await;
     assert_eq!(it.stored(&it.b).await.len(), stored);
+}
+
+#[tokio::test]
+async fn a_commit_that_hangs_is_stopped_although_another_was_sent_behind_it() {
+    let it = fixture().await;
+    set_trap(&it, "pg_sleep(600)").await;
+    let was_behind = async || {
+        it.push(&it.b, &["opens a connection"]).await;
+        let (first, second) = tokio::join!(biased; it.commit(one_message_to(&it.a)), it.commit(one_message_to(&it.b)));
+        assert!(matches!(first, Err(StorageError::Interrupted(_))), "{first:?}");
+        matches!(second, Err(StorageError::Interrupted(_)))
+    };
+    eventually("one was behind the other", was_behind).await;
+    let sleepers = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
+    eventually("the server has stopped it", async || server(&it).sql(sleepers).await == "0").await;
+
+    server(&it).sql("drop trigger trap on freshq.segments").await;
+    it.push(&it.a, &["after"]).await;
+    assert_eq!(it.stored(&it.a).await, ["after"]);
 }
 
 #[tokio::test]

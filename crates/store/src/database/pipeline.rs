@@ -57,9 +57,7 @@ struct Progress {
 
 impl Pipeline {
     pub(super) async fn enter(&self, pool: &Arc<Pool>) -> StorageResult<Arc<Shared>> {
-        // A stream of statements could otherwise keep its connection for ever.
-        let is_wanted_by_others = pool.waiting() > 0;
-        if !is_wanted_by_others && let Some(shared) = self.join_last(Instant::now()) {
+        if let Some(shared) = self.join_last(pool, Instant::now()) {
             return Ok(shared);
         }
         let taken = pool.take(Class::Messages).await?;
@@ -83,12 +81,13 @@ impl Pipeline {
         }
     }
 
-    fn join_last(&self, now: Instant) -> Option<Arc<Shared>> {
+    fn join_last(&self, pool: &Pool, now: Instant) -> Option<Arc<Shared>> {
         let state = self.0.lock();
         // Each statement that is awaited holds the connection once.
         let statements = state.last.strong_count();
         let last = state.last.upgrade().filter(|last| !last.taken.connection().is_closed())?;
-        let ahead = Ahead { statements, running_since: last.progress.lock().running_since };
+        let running_since = last.progress.lock().running_since;
+        let ahead = Ahead { statements, running_since, is_wanted_by_others: pool.waiting() > 0 };
         state.policy.may_follow(&ahead, now).then_some(last)
     }
 }
@@ -97,24 +96,33 @@ impl Pipeline {
 struct Ahead {
     statements: usize,
     running_since: Instant,
+    /// Whether other work waits for a connection. A stream of statements must not keep this one for ever.
+    is_wanted_by_others: bool,
 }
 
-#[derive(Default)]
 struct Policy {
-    long_gaps: u32,
+    /// So many more long gaps in a row start a pause.
+    long_gaps_left: u32,
     paused_at: Option<Instant>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { long_gaps_left: MOST_LONG_GAPS, paused_at: None }
+    }
 }
 
 impl Policy {
     fn may_follow(&self, ahead: &Ahead, now: Instant) -> bool {
         let is_paused = self.paused_at.is_some_and(|at| now - at < PAUSE);
-        !is_paused && ahead.statements < DEPTH && now - ahead.running_since < STALLED_AFTER
+        let has_stalled = now - ahead.running_since >= STALLED_AFTER;
+        !is_paused && !has_stalled && !ahead.is_wanted_by_others && ahead.statements < DEPTH
     }
 
     fn observe(&mut self, gap: Duration, now: Instant) {
-        self.long_gaps = if gap < SHORT_GAP { 0 } else { self.long_gaps + 1 };
-        if self.long_gaps == MOST_LONG_GAPS {
-            *self = Self { long_gaps: MOST_LONG_GAPS - MOST_LONG_GAPS_AFTER_PAUSE, paused_at: Some(now) };
+        self.long_gaps_left = if gap < SHORT_GAP { MOST_LONG_GAPS } else { self.long_gaps_left - 1 };
+        if self.long_gaps_left == 0 {
+            *self = Self { long_gaps_left: MOST_LONG_GAPS_AFTER_PAUSE, paused_at: Some(now) };
         }
     }
 }
@@ -124,7 +132,7 @@ mod tests {
     use super::*;
 
     fn just_sent(now: Instant) -> Ahead {
-        Ahead { statements: 1, running_since: now }
+        Ahead { statements: 1, running_since: now, is_wanted_by_others: false }
     }
 
     #[test]
@@ -134,6 +142,12 @@ mod tests {
         assert!(policy.may_follow(&just_sent(now), now));
         assert!(!policy.may_follow(&Ahead { statements: DEPTH, ..just_sent(now) }, now));
         assert!(!policy.may_follow(&just_sent(now), now + STALLED_AFTER));
+    }
+
+    #[test]
+    fn a_connection_that_others_wait_for_takes_no_more_statements() {
+        let now = Instant::now();
+        assert!(!Policy::default().may_follow(&Ahead { is_wanted_by_others: true, ..just_sent(now) }, now));
     }
 
     #[test]

@@ -77,12 +77,6 @@ struct State {
     refused_at: Option<Instant>,
 }
 
-enum Next {
-    Reuse(Box<Connection>),
-    Connect,
-    WaitForOne,
-}
-
 impl Pool {
     pub(super) fn new(config: Config, tls: MakeRustlsConnect, size: usize) -> Self {
         let permits = |count: usize| Arc::new(Semaphore::new(count.max(1)));
@@ -129,23 +123,19 @@ impl Pool {
         let mut taken = Taken { pool: self.clone(), class, connection: None, unanswered: AtomicUsize::new(0), permits };
         loop {
             let changed = self.changed.notified();
-            match self.next() {
-                Next::Reuse(connection) => {
-                    taken.connection = Some(*connection);
-                    // A slow statement has a long timeout, which must not be spent on a silent connection.
-                    if class == Class::Messages || taken.answers_within(PING_TIMEOUT).await {
-                        return Ok(taken);
-                    }
-                    taken.close();
-                    self.close_idle();
+            if let Some(connection) = self.take_idle() {
+                taken.connection = Some(connection);
+                // A slow statement has a long timeout, which must not be spent on a silent connection.
+                if class == Class::Messages || taken.answers_within(PING_TIMEOUT).await {
+                    return Ok(taken);
                 }
-                Next::Connect => {
-                    taken.connection = Box::pin(self.connect()).await?;
-                    if taken.connection.is_some() {
-                        return Ok(taken);
-                    }
-                }
-                Next::WaitForOne => _ = timeout(PAUSE_AFTER_REFUSAL, changed).await,
+                taken.close();
+                self.close_idle();
+            } else if self.must_make_do() {
+                let _ = timeout(PAUSE_AFTER_REFUSAL, changed).await;
+            } else if let Some(connection) = Box::pin(self.connect()).await? {
+                taken.connection = Some(connection);
+                return Ok(taken);
             }
         }
     }
@@ -164,16 +154,21 @@ impl Pool {
         permits
     }
 
-    fn next(&self) -> Next {
+    fn take_idle(&self) -> Option<Connection> {
         let mut state = self.state.lock();
         while let Some(connection) = state.idle.pop() {
             if !connection.is_closed() {
                 state.in_use += 1;
-                return Next::Reuse(Box::new(connection));
+                return Some(connection);
             }
         }
-        let was_just_refused = state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL);
-        if was_just_refused && state.in_use > 0 { Next::WaitForOne } else { Next::Connect }
+        None
+    }
+
+    /// Whether to wait for a connection that is in use, since the server has just refused another.
+    fn must_make_do(&self) -> bool {
+        let state = self.state.lock();
+        state.in_use > 0 && state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL)
     }
 
     /// Gives none if the server refuses and the pool has other connections to go on with.

@@ -110,9 +110,14 @@ impl Database {
         self.answer(&taken, time_limit(class, bytes), taken.connection().client.query_typed(sql, &params)).await
     }
 
-    /// The same for a frequent statement on the path of messages, which is prepared unless a pooler is in the way. It
-    /// must only call a function, since the plan of anything else would be kept while the tables grow.
-    pub(crate) async fn call(
+    /// For a frequent statement on the path of messages, which is prepared unless a pooler is in the way. It must only
+    /// call a function, since the plan of anything else would be kept while the tables grow.
+    pub(crate) async fn call(&self, sql: &str, params: &[&dyn Param]) -> StorageResult<Vec<Row>> {
+        self.call_carrying(0, Sending::Alone, sql, params).await
+    }
+
+    /// The same for one that sends or receives up to `bytes` of messages.
+    pub(crate) async fn call_carrying(
         &self,
         bytes: usize,
         sending: Sending,

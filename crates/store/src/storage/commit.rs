@@ -28,7 +28,7 @@ pub(crate) async fn open_heads(
     let names = column(wanted, |one| &*one.name);
     let windows_from = column(wanted, |one| sql_time(one.window_from));
     let sql = "select * from freshq.open_heads($1, $2, $3, $4)";
-    let rows = database.call(0, Sending::Alone, sql, &[&sql_time(epoch.0), &queues, &names, &windows_from]).await?;
+    let rows = database.call(sql, &[&sql_time(epoch.0), &queues, &names, &windows_from]).await?;
     let mut heads = vec![None; wanted.len()];
     for row in rows {
         heads[index_of(row.get("ordinal"))] = Some(OpenHead {
@@ -60,7 +60,7 @@ pub(crate) async fn commit(
         Function::Append | Function::Parts if is_small => Sending::Pipelined,
         _ => Sending::Alone,
     };
-    let rows = database.call(bytes, sending, &sql, &call.params()).await?;
+    let rows = database.call_carrying(bytes, sending, &sql, &call.params()).await?;
     Ok(parts.read_written(rows.first().ok_or(StorageError::Conflict)?, function))
 }
 

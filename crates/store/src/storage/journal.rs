@@ -12,7 +12,7 @@ use freshq_protocol::Time;
 use tokio_postgres::Row;
 
 use super::note_format::{self, Note, NotedAppend};
-use crate::database::{Class, Database, Sending, array, index_of, time};
+use crate::database::{Class, Database, array, index_of, time};
 use crate::segment_format::decode;
 
 /// One look at the journal brings this much of other brokers' messages at most. The rest is read when it is needed.
@@ -23,7 +23,7 @@ pub(crate) async fn changes(database: &Database, reader: WriterId, since: Option
     let mut changes = Changes::default();
     let sql =
         "select snapshot, epoch, moment, first_staged, frame_sets, (entry).* from freshq.read_journal($1, $2, $3)";
-    for row in database.call(0, Sending::Alone, sql, &[&reader.0, &since, &MOST_SEGMENT_BYTES]).await? {
+    for row in database.call(sql, &[&reader.0, &since, &MOST_SEGMENT_BYTES]).await? {
         // One row has the snapshot and the clock, and each of the others is an entry of the journal.
         let Some(snapshot) = row.get("snapshot") else {
             match row.get::<_, Option<&[u8]>>("note").and_then(note_format::decode) {

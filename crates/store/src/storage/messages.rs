@@ -68,7 +68,7 @@ pub(crate) async fn read_segments(database: &Database, requests: &[ReadRequest])
     ];
     let sql = "select * from freshq.read_segments_within($1, $2, $3, $4, $5, $6, $7, $8)";
     let most_bytes = requests.iter().map(|request| request.max_bytes).max().unwrap_or_default();
-    let rows = database.call(most_bytes, Sending::Alone, sql, &params).await?;
+    let rows = database.call_carrying(most_bytes, Sending::Alone, sql, &params).await?;
 
     let mut reads = vec![SpanRead::default(); spans.len()];
     in_proportion_to(most_bytes, || {

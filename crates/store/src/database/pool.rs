@@ -165,10 +165,11 @@ impl Pool {
         None
     }
 
-    /// Whether to wait for a connection that is in use, since the server has just refused another.
+    /// Whether to wait for a connection that the pool has, since the server has just refused another.
     fn must_make_do(&self) -> bool {
         let state = self.state.lock();
-        state.in_use > 0 && state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL)
+        let has_any = state.in_use > 0 || !state.idle.is_empty();
+        has_any && state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL)
     }
 
     /// Gives none if the server refuses and the pool has other connections to go on with.
@@ -195,7 +196,7 @@ impl Pool {
         let mut state = self.state.lock();
         state.in_use -= 1;
         state.idle.extend(connection);
-        self.changed.notify_one();
+        self.changed.notify_waiters();
     }
 }
 

@@ -72,7 +72,7 @@ async fn overload(broker: &Broker, partition: fn(u64, u64) -> u64) {
             megabytes(broker, "VmHWM")
         );
     }
-    println!("the load opened {} connections", pusher.idle.lock().unwrap().len());
+    println!("the load has {} connections open", pusher.idle.lock().unwrap().len());
     let mut delivered = 0;
     let path = "pop/queue/q?batch=10000&partitions=0&autoAck=true";
     while let count @ 1.. = broker.call("GET", path, "").await.text.matches(r#""attempt""#).count() {

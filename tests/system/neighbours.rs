@@ -1,10 +1,13 @@
 //! One stuck, slow or huge thing hurts nothing else. Each obstacle stays for as long as its test runs, so a
 //! neighbour that waited for it would fail.
 
-use futures_util::future::join_all;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::timeout;
 
 use crate::support::{Api, eventually, payloads, start, start_with};
 
@@ -111,6 +114,24 @@ async fn an_upload_that_stalls_gives_way() {
     let push = json!({"type": "push", "queue": "q", "payload": "x".repeat(4 * MIB)});
     assert_eq!(broker.post("transaction", json!({"operations": [push]})).await["success"], true);
     assert_eq!(status_line(&mut stalled).await, "HTTP/1.1 429");
+}
+
+#[tokio::test]
+async fn medium_uploads_that_stall_are_held_only_within_the_budget() {
+    const MEDIUM: usize = 64 << 10;
+    let (_postgres, broker) = start_with("[http]\nbuffer_mb = 64\nread_timeout = '1h'").await;
+    for line in ["POST /api/v1/push", "POST /api/v1/transaction", "POST /api/v1/ack/batch"] {
+        let mut stalled = Vec::new();
+        // A quarter of the budget holds fewer than 256.
+        for _ in 0..300 {
+            stalled.push(begin_request(&broker, line, MEDIUM, &[b' '; MEDIUM - 1]).await);
+        }
+        assert_neighbour_works(&broker).await;
+        let first_answer = select_all(stalled.iter_mut().map(|stream| Box::pin(status_line(stream))));
+        let (status, ..) = timeout(Duration::from_secs(60), first_answer).await.expect("one has given way");
+        assert_eq!(status, "HTTP/1.1 429", "{line}");
+    }
+    broker.push("q", "p", ["x".repeat(MEDIUM / 2)]).await;
 }
 
 #[tokio::test]

@@ -20,6 +20,10 @@ pub const SMALL_BYTES: usize = 1 << 20;
 /// Each purpose has its own share, so pushes cannot crowd out the acks and pops that drain them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
+    /// These three hold bodies of medium size, until they are whole and have the room of their own purpose.
+    ArrivingPushes,
+    ArrivingTransactions,
+    ArrivingOtherRequests,
     /// Requests that bring messages.
     Pushes,
     Transactions,
@@ -38,12 +42,16 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    const COUNT: usize = 8;
+    const COUNT: usize = 11;
+
+    fn is_for_pushes(self) -> bool {
+        matches!(self, Self::ArrivingPushes | Self::Pushes)
+    }
 
     fn longest_wait(self) -> Duration {
         match self {
             // Taking more pushes than can be stored within a second would only make them all late.
-            Self::Pushes => Duration::from_secs(1),
+            _ if self.is_for_pushes() => Duration::from_secs(1),
             Self::ThrottledPushes => Duration::ZERO,
             _ => Duration::from_secs(30),
         }
@@ -51,10 +59,10 @@ impl Purpose {
 
     fn refusal(self) -> Error {
         Error::Overloaded(match self {
-            Self::Pushes => "its buffers for pushes are full",
-            Self::Transactions => "its buffers for transactions are full",
+            Self::ArrivingPushes | Self::Pushes => "its buffers for pushes are full",
+            Self::ArrivingTransactions | Self::Transactions => "its buffers for transactions are full",
             Self::ThrottledPushes => "too many pushes are waiting for a rate limit",
-            Self::OtherRequests => "its buffers for requests are full",
+            Self::ArrivingOtherRequests | Self::OtherRequests => "its buffers for requests are full",
             Self::Timers => "its buffers for timers are full",
             Self::DeadLetters => "its buffers for dead letters are full",
             Self::Listings => "its buffers for listings are full",
@@ -111,7 +119,7 @@ impl Memory {
     pub fn check_line(&self, purpose: Purpose, bytes: usize) -> Result<()> {
         let pool = self.pool(purpose, bytes);
         let is_too_long =
-            purpose == Purpose::Pushes && bytes <= SMALL_BYTES && pool.waiting.load(Relaxed) >= pool.capacity;
+            purpose.is_for_pushes() && bytes <= SMALL_BYTES && pool.waiting.load(Relaxed) >= pool.capacity;
         if is_too_long { Err(purpose.refusal()) } else { Ok(()) }
     }
 

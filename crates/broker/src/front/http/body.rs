@@ -11,9 +11,11 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::error::{Error, Result};
 
-/// A body of up to this size is read before room is reserved for it. So a client that stalls in the middle of a small
-/// request keeps no other waiting.
-pub(super) const UNRESERVED_BYTES: usize = 64 << 10;
+/// A body of up to this size is read before any room is reserved, since it takes no more than a connection's buffer.
+const UNRESERVED_BYTES: usize = 16 << 10;
+/// A body of up to this size has a temporary room while it arrives, and gets that of its purpose once it is whole. So
+/// clients that stall in the middle of such requests take no room from requests that can go on.
+pub(super) const MEDIUM_BYTES: usize = 64 << 10;
 /// What a request costs besides its body.
 const REQUEST_BYTES: usize = 2 << 10;
 /// What a pushed message costs besides its bytes, on its way to the database and in the reply.
@@ -42,6 +44,14 @@ impl BodyKind {
             Self::Settings | Self::Acks => Purpose::OtherRequests,
             Self::Transaction => Purpose::Transactions,
             Self::Push => Purpose::Pushes,
+        }
+    }
+
+    fn purpose_while_arriving(self) -> Purpose {
+        match self {
+            Self::Settings | Self::Acks => Purpose::ArrivingOtherRequests,
+            Self::Transaction => Purpose::ArrivingTransactions,
+            Self::Push => Purpose::ArrivingPushes,
         }
     }
 
@@ -80,7 +90,7 @@ pub(super) async fn read(memory: &Memory, kind: BodyKind, incoming: &mut Incomin
         return Err(kind.too_large());
     }
     memory.check_line(kind.purpose(), declared.unwrap_or(0))?;
-    let upload = Upload { memory, kind, declared, room: None, reserved: 0 };
+    let upload = Upload { memory, kind, declared, held: None };
     timeout(limit, upload.read(incoming)).await.map_err(|_| Error::invalid("the body", "did not arrive in time"))?
 }
 
@@ -88,18 +98,24 @@ struct Upload<'a> {
     memory: &'a Memory,
     kind: BodyKind,
     declared: Option<usize>,
-    room: Option<Room>,
-    /// The bytes that the room was asked for.
-    reserved: usize,
+    held: Option<Held>,
+}
+
+/// The room of a body that is arriving.
+struct Held {
+    room: Room,
+    purpose: Purpose,
+    /// What was asked for. The room is smaller if its whole pool is.
+    bytes: usize,
+    pace: Pace,
 }
 
 impl Upload<'_> {
     async fn read(mut self, incoming: &mut Incoming) -> Result<Body> {
         self.make_room_for(self.declared.unwrap_or(0)).await?;
-        let mut pace = Pace::new();
         let mut first = Bytes::new();
         let mut joined = Vec::new();
-        while let Some(chunk) = self.next_chunk(incoming, &mut pace).await? {
+        while let Some(chunk) = self.next_chunk(incoming).await? {
             let length = first.len() + joined.len() + chunk.len();
             self.make_room_for(length).await?;
             // A small body comes in one chunk, which is not copied.
@@ -114,9 +130,9 @@ impl Upload<'_> {
         let bytes = if joined.is_empty() { first } else { joined.into() };
 
         let needed = self.kind.room_for(bytes.len(), self.messages_in(&bytes));
-        let mut room = match self.room {
-            Some(room) => room,
-            None => self.memory.reserve(self.kind.purpose(), needed).await?,
+        let mut room = match self.held {
+            Some(held) if held.purpose == self.kind.purpose() => held.room,
+            _ => self.memory.reserve(self.kind.purpose(), needed).await?,
         };
         room.shrink_to(needed);
         Ok(Body { bytes, room: Some(room) })
@@ -128,28 +144,33 @@ impl Upload<'_> {
         if matters { memchr::memmem::find_iter(body, br#""queue""#).count() } else { 0 }
     }
 
-    /// A body of known length gets its whole room at once. One of unknown length gets the most that a small one can
-    /// need, and then the most that any can. Those come from different pools, so uploads cannot block each other.
+    /// A body of known length gets its whole room at once. One of unknown length gets the most that a medium one can
+    /// need, then a small request, and then any. Those come from different pools, so uploads cannot block each other.
     async fn make_room_for(&mut self, length: usize) -> Result<()> {
         if length > self.kind.limit() {
             return Err(self.kind.too_large());
         }
-        if length <= UNRESERVED_BYTES || length + REQUEST_BYTES <= self.reserved {
+        let has_room = self.held.as_ref().is_some_and(|held| length + REQUEST_BYTES <= held.bytes);
+        if length <= UNRESERVED_BYTES || has_room {
             return Ok(());
         }
-        self.reserved = match self.declared {
+        let is_medium = length <= MEDIUM_BYTES;
+        let purpose = if is_medium { self.kind.purpose_while_arriving() } else { self.kind.purpose() };
+        let bytes = match self.declared {
+            _ if is_medium => self.declared.unwrap_or(MEDIUM_BYTES) + REQUEST_BYTES,
             Some(declared) => self.kind.room_for(declared, declared / GUESSED_MESSAGE_BYTES),
             None if length + REQUEST_BYTES <= SMALL_BYTES => SMALL_BYTES,
             None => BODY_BYTES + REQUEST_BYTES,
         };
-        self.room = Some(self.memory.reserve(self.kind.purpose(), self.reserved).await?);
+        let room = self.memory.reserve(purpose, bytes).await?;
+        self.held = Some(Held { room, purpose, bytes, pace: Pace::new() });
         Ok(())
     }
 
-    async fn next_chunk(&self, incoming: &mut Incoming, pace: &mut Pace) -> Result<Option<Bytes>> {
+    async fn next_chunk(&mut self, incoming: &mut Incoming) -> Result<Option<Bytes>> {
         while !incoming.is_end_stream() {
-            let frame = match self.room {
-                Some(_) => timeout_at(pace.period_ends, incoming.frame()).await.ok(),
+            let frame = match &self.held {
+                Some(held) => timeout_at(held.pace.period_ends, incoming.frame()).await.ok(),
                 None => Some(incoming.frame().await),
             };
             let chunk = match frame {
@@ -157,8 +178,11 @@ impl Upload<'_> {
                 Some(None) => break,
                 None => None,
             };
-            let is_too_slow = pace.is_too_slow_with(chunk.as_ref().map_or(0, Bytes::len));
-            if is_too_slow && self.room.is_some() && self.memory.is_wanted(self.kind.purpose(), self.reserved) {
+            if let Some(held) = &mut self.held
+                && !incoming.is_end_stream()
+                && held.pace.is_too_slow_with(chunk.as_ref().map_or(0, Bytes::len))
+                && self.memory.is_wanted(held.purpose, held.bytes)
+            {
                 return Err(Error::overloaded("this body is arriving slowly, and others need its room"));
             }
             if chunk.is_some() {
@@ -201,7 +225,7 @@ pub(super) async fn discard(incoming: &mut Incoming) {
 /// For a route that takes no body. Clients send `{}` to some, and their connection should stay open. Anything larger
 /// is not read at all.
 pub(super) async fn ignore(incoming: &mut Incoming) {
-    let is_small = incoming.size_hint().upper().is_none_or(|length| length <= UNRESERVED_BYTES as u64);
+    let is_small = incoming.size_hint().upper().is_none_or(|length| length <= MEDIUM_BYTES as u64);
     if is_small && !incoming.is_end_stream() {
         discard(incoming).await;
     }

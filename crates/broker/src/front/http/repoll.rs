@@ -1,5 +1,8 @@
 //! A connection wakes its own task whenever it passes a body on. The runtime takes that for a yield: it sends the task
 //! to the back of its queue, and wakes another thread for it. Polling again on the spot costs less.
+//!
+//! It also keeps a flood cheap. Pushes are refused unread only while enough whole ones wait for memory
+//! (`Memory::check_line`). If each yielded half read, hundreds would begin before the first of them waited.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -9,9 +12,8 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 
-/// After this many polls in a row, other tasks get their turn. Each takes in one read, and together they are enough for
-/// any body that is read before it has room. Otherwise, in a flood, hundreds of pushes would be half read before the
-/// first of them had filled the line, and all those would be refused only after the work of keeping their bodies.
+/// After this many polls in a row, other tasks get their turn. A poll passes on one read or one chunk, so this is enough
+/// for a medium body of known length.
 const MOST_POLLS: usize = 8;
 
 /// It holds the task's waker only between polls, so a wake during one is just noted.
@@ -72,7 +74,7 @@ mod tests {
     use tokio_util::io::StreamReader;
 
     use super::*;
-    use crate::front::http::body::UNRESERVED_BYTES;
+    use crate::front::http::body::MEDIUM_BYTES;
     use crate::front::http::socket::LONGEST_READ;
 
     /// It wakes itself so many times before it is ready.
@@ -94,9 +96,9 @@ mod tests {
     }
 
     #[test]
-    fn a_body_that_has_arrived_and_needs_no_room_yet_is_read_in_one_turn() {
-        let body = "x".repeat(UNRESERVED_BYTES);
-        let request = format!("POST / HTTP/1.1\r\ncontent-length: {UNRESERVED_BYTES}\r\n\r\n{body}");
+    fn a_medium_body_that_has_arrived_is_read_in_one_turn() {
+        let body = "x".repeat(MEDIUM_BYTES);
+        let request = format!("POST / HTTP/1.1\r\ncontent-length: {MEDIUM_BYTES}\r\n\r\n{body}");
         let reads = request.as_bytes().chunks(LONGEST_READ as usize).map(std::io::Result::Ok);
         let mut reply = Vec::new();
         let socket = tokio::io::join(StreamReader::new(stream::iter(reads).chain(stream::pending())), &mut reply);
@@ -106,7 +108,7 @@ mod tests {
         };
         let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(count_bytes));
         with_repolling(pin!(connection)).now_or_never();
-        assert!(reply.ends_with(UNRESERVED_BYTES.to_string().as_bytes()));
+        assert!(reply.ends_with(MEDIUM_BYTES.to_string().as_bytes()));
     }
 
     #[tokio::test(flavor = "multi_thread")]

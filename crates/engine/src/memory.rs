@@ -44,14 +44,10 @@ pub enum Purpose {
 impl Purpose {
     const COUNT: usize = 11;
 
-    fn is_for_pushes(self) -> bool {
-        matches!(self, Self::ArrivingPushes | Self::Pushes)
-    }
-
     fn longest_wait(self) -> Duration {
         match self {
             // Taking more pushes than can be stored within a second would only make them all late.
-            _ if self.is_for_pushes() => Duration::from_secs(1),
+            Self::ArrivingPushes | Self::Pushes => Duration::from_secs(1),
             Self::ThrottledPushes => Duration::ZERO,
             _ => Duration::from_secs(30),
         }
@@ -118,8 +114,8 @@ impl Memory {
     /// meanwhile, and in a flood most would wait in vain.
     pub fn check_line(&self, purpose: Purpose, bytes: usize) -> Result<()> {
         let pool = self.pool(purpose, bytes);
-        let is_too_long =
-            purpose.is_for_pushes() && bytes <= SMALL_BYTES && pool.waiting.load(Relaxed) >= pool.capacity;
+        let is_push = matches!(purpose, Purpose::ArrivingPushes | Purpose::Pushes);
+        let is_too_long = is_push && bytes <= SMALL_BYTES && pool.waiting.load(Relaxed) >= pool.capacity;
         if is_too_long { Err(purpose.refusal()) } else { Ok(()) }
     }
 

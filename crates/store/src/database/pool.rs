@@ -131,7 +131,7 @@ impl Pool {
                 }
                 taken.close();
                 self.close_idle();
-            } else if self.must_make_do() {
+            } else if self.must_wait_for_one() {
                 let _ = timeout(PAUSE_AFTER_REFUSAL, changed).await;
             } else if let Some(connection) = Box::pin(self.connect()).await? {
                 taken.connection = Some(connection);
@@ -166,7 +166,7 @@ impl Pool {
     }
 
     /// Whether to wait for a connection that the pool has, since the server has just refused another.
-    fn must_make_do(&self) -> bool {
+    fn must_wait_for_one(&self) -> bool {
         let state = self.state.lock();
         let has_any = state.in_use > 0 || !state.idle.is_empty();
         has_any && state.refused_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL)

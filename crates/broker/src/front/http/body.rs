@@ -110,6 +110,17 @@ struct Held {
     pace: Pace,
 }
 
+impl Held {
+    /// Counts the bytes that have just arrived. A slow body keeps its room only while no other request waits for it.
+    fn check_pace(&mut self, memory: &Memory, arrived: usize) -> Result<()> {
+        let is_too_slow = self.pace.is_too_slow_with(arrived);
+        if is_too_slow && memory.is_wanted(self.purpose, self.bytes) {
+            return Err(Error::overloaded("this body is arriving slowly, and others need its room"));
+        }
+        Ok(())
+    }
+}
+
 impl Upload<'_> {
     async fn read(mut self, incoming: &mut Incoming) -> Result<Body> {
         self.make_room_for(self.declared.unwrap_or(0)).await?;
@@ -144,8 +155,6 @@ impl Upload<'_> {
         if matters { memchr::memmem::find_iter(body, br#""queue""#).count() } else { 0 }
     }
 
-    /// A body of known length gets its whole room at once. One of unknown length gets the most that a medium one can
-    /// need, then a small request, and then any. Those come from different pools, so uploads cannot block each other.
     async fn make_room_for(&mut self, length: usize) -> Result<()> {
         if length > self.kind.limit() {
             return Err(self.kind.too_large());
@@ -154,17 +163,23 @@ impl Upload<'_> {
         if length <= UNRESERVED_BYTES || has_room {
             return Ok(());
         }
-        let is_medium = length <= MEDIUM_BYTES;
-        let purpose = if is_medium { self.kind.purpose_while_arriving() } else { self.kind.purpose() };
-        let bytes = match self.declared {
-            _ if is_medium => self.declared.unwrap_or(MEDIUM_BYTES) + REQUEST_BYTES,
-            Some(declared) => self.kind.room_for(declared, declared / GUESSED_MESSAGE_BYTES),
-            None if length + REQUEST_BYTES <= SMALL_BYTES => SMALL_BYTES,
-            None => BODY_BYTES + REQUEST_BYTES,
-        };
+        let purpose = if length <= MEDIUM_BYTES { self.kind.purpose_while_arriving() } else { self.kind.purpose() };
+        let bytes = self.bytes_to_reserve(length);
         let room = self.memory.reserve(purpose, bytes).await?;
         self.held = Some(Held { room, purpose, bytes, pace: Pace::new() });
         Ok(())
+    }
+
+    /// A body of known length gets its whole room at once. One of unknown length gets a larger room each time it outgrows
+    /// the last. Each of those comes from another pool, so uploads cannot block each other.
+    fn bytes_to_reserve(&self, length: usize) -> usize {
+        match self.declared {
+            Some(declared) if length <= MEDIUM_BYTES => declared + REQUEST_BYTES,
+            Some(declared) => self.kind.room_for(declared, declared / GUESSED_MESSAGE_BYTES),
+            None if length <= MEDIUM_BYTES => MEDIUM_BYTES + REQUEST_BYTES,
+            None if length + REQUEST_BYTES <= SMALL_BYTES => SMALL_BYTES,
+            None => BODY_BYTES + REQUEST_BYTES,
+        }
     }
 
     async fn next_chunk(&mut self, incoming: &mut Incoming) -> Result<Option<Bytes>> {
@@ -180,10 +195,8 @@ impl Upload<'_> {
             };
             if let Some(held) = &mut self.held
                 && !incoming.is_end_stream()
-                && held.pace.is_too_slow_with(chunk.as_ref().map_or(0, Bytes::len))
-                && self.memory.is_wanted(held.purpose, held.bytes)
             {
-                return Err(Error::overloaded("this body is arriving slowly, and others need its room"));
+                held.check_pace(self.memory, chunk.as_ref().map_or(0, Bytes::len))?;
             }
             if chunk.is_some() {
                 return Ok(chunk);
@@ -225,8 +238,8 @@ pub(super) async fn discard(incoming: &mut Incoming) {
 /// For a route that takes no body. Clients send `{}` to some, and their connection should stay open. Anything larger
 /// is not read at all.
 pub(super) async fn ignore(incoming: &mut Incoming) {
-    let is_small = incoming.size_hint().upper().is_none_or(|length| length <= MEDIUM_BYTES as u64);
-    if is_small && !incoming.is_end_stream() {
+    let is_worth_reading = incoming.size_hint().upper().is_none_or(|length| length <= MEDIUM_BYTES as u64);
+    if is_worth_reading && !incoming.is_end_stream() {
         discard(incoming).await;
     }
 }

@@ -9,9 +9,11 @@ use tokio::time::Instant;
 
 /// An engine that has found another's commit in the journal looks again after this long, unasked.
 pub(crate) const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(8);
-/// An engine is busy once so many commits have each followed the last so closely. Others then find something in each
-/// look, and go on looking without wake-ups.
-const BUSY_STREAK: u32 = 8;
+/// An engine is busy once a streak has served so many requests. Counting those, and not commits, lets a loaded engine be
+/// busy again right after one slow commit has ended its streak.
+const BUSY_FROM_REQUESTS: usize = 8;
+/// It is less than [`LOOK_AGAIN_AFTER`], so during a streak others find something in each look, and go on looking without
+/// wake-ups.
 const FOLLOWS_CLOSELY: Duration = Duration::from_millis(6);
 /// A broker of release 1 does not look again, so a busy engine still wants a wake-up this often.
 const WAKEUP_GAP_WHILE_BUSY: Duration = Duration::from_millis(40);
@@ -25,28 +27,34 @@ pub(crate) struct Signals {
 
 /// Commits that have followed one another closely.
 struct Streak {
-    commits: u32,
+    /// How many requests they have served.
+    requests: usize,
     last_commit_at: Instant,
     last_wakeup_at: Instant,
 }
 
 impl Streak {
+    fn is_long(&self) -> bool {
+        self.requests >= BUSY_FROM_REQUESTS
+    }
+
     fn goes_on_at(&self, now: Instant) -> bool {
         now - self.last_commit_at < FOLLOWS_CLOSELY
     }
 }
 
 impl Signals {
-    pub(crate) fn note_commit(&self, now: Instant) {
+    /// `requests` is how many shared the commit.
+    pub(crate) fn note_commit(&self, requests: usize, now: Instant) {
         self.changes.fetch_add(1, Relaxed);
         let mut streak = self.streak.lock();
         streak.take_if(|streak| !streak.goes_on_at(now));
-        let streak = streak.get_or_insert(Streak { commits: 0, last_commit_at: now, last_wakeup_at: now });
-        if streak.commits < BUSY_STREAK || now - streak.last_wakeup_at >= WAKEUP_GAP_WHILE_BUSY {
+        let streak = streak.get_or_insert(Streak { requests: 0, last_commit_at: now, last_wakeup_at: now });
+        if !streak.is_long() || now - streak.last_wakeup_at >= WAKEUP_GAP_WHILE_BUSY {
             streak.last_wakeup_at = now;
             self.wakeup_wanted.notify_one();
         }
-        streak.commits = streak.commits.saturating_add(1);
+        streak.requests = streak.requests.saturating_add(requests);
         streak.last_commit_at = now;
     }
 
@@ -56,7 +64,7 @@ impl Signals {
     }
 
     pub(crate) fn is_busy(&self, now: Instant) -> bool {
-        self.streak.lock().as_ref().is_some_and(|streak| streak.commits >= BUSY_STREAK && streak.goes_on_at(now))
+        self.streak.lock().as_ref().is_some_and(|streak| streak.is_long() && streak.goes_on_at(now))
     }
 
     /// Those that were wanted since the last call count.
@@ -75,17 +83,33 @@ mod tests {
 
     use super::*;
 
+    /// Returns whether the commit wants a wake-up.
+    fn commit(signals: &Signals, requests: usize, now: Instant) -> bool {
+        signals.note_commit(requests, now);
+        signals.wakeup_wanted().now_or_never().is_some()
+    }
+
     #[test]
     fn a_stream_of_commits_wants_few_wakeups_and_one_after_a_pause_wants_its_own() {
         let signals = Signals::default();
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
-        let wants_wakeup = |millis: &u64| {
-            signals.note_commit(at(*millis));
-            signals.wakeup_wanted().now_or_never().is_some()
-        };
+        let wants_wakeup = |millis: &u64| commit(&signals, 1, at(*millis));
         assert_eq!(Vec::from_iter((0..100).filter(wants_wakeup)), [0, 1, 2, 3, 4, 5, 6, 7, 47, 87]);
         assert!(signals.is_busy(at(100)) && !signals.is_busy(at(110)));
         assert!(wants_wakeup(&110));
+        assert!(!signals.is_busy(at(110)));
+    }
+
+    #[test]
+    fn a_commit_of_many_requests_makes_an_engine_busy_at_once_and_after_a_pause_still_wants_a_wakeup() {
+        let signals = Signals::default();
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        for first in [0, 10] {
+            assert!(commit(&signals, 20, at(first)));
+            assert!(signals.is_busy(at(first)));
+            assert!(!commit(&signals, 1, at(first + 1)));
+        }
     }
 }

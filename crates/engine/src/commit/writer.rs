@@ -125,8 +125,7 @@ impl Writer {
         {
             return Err(obstacle);
         }
-        let pushes = commits.iter().filter(|commit| !commit.appends.is_empty()).count();
-        let written = self.send(&merged.commit, pushes).await?;
+        let written = self.send(&merged.commit, commits).await?;
 
         let to_read = self.recorder.record(&merged.commit, &written);
         // If the read fails, the follower makes up for it. The commit stands, so no request must fail for it.
@@ -139,7 +138,8 @@ impl Writer {
         Ok(merged.split(&written).into_iter().map(reply).collect())
     }
 
-    async fn send(&self, commit: &Commit, pushes: usize) -> StorageResult<Written> {
+    /// `commit` is what the commits of `requests` were merged into.
+    async fn send(&self, commit: &Commit, requests: &[Commit]) -> StorageResult<Written> {
         if commit.rows() == 0 {
             return Ok(Written::default());
         }
@@ -148,8 +148,9 @@ impl Writer {
         let outcome = context.storage().commit(context.epoch, self.follower.writer(), commit).await;
         match &outcome {
             Ok(written) => {
+                let pushes = requests.iter().filter(|request| !request.appends.is_empty()).count();
                 context.stats().add(&committed(commit, written, pushes, started.elapsed()));
-                context.resources.signals.note_commit(Instant::now());
+                context.resources.signals.note_commit(requests.len(), Instant::now());
             }
             Err(StorageError::Conflict | StorageError::Locked | StorageError::NotNow(_)) => {}
             Err(error) => context.stats().complain("a write failed", error),

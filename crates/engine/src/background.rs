@@ -84,7 +84,7 @@ async fn keep_up_with_peers(session: &Session) {
     loop {
         session.follower.heard_commits().await;
         // If it fails, the next poll makes up for it.
-        let _ = session.follower.sync_in_turn().await;
+        let _ = session.follower.look_again().await;
     }
 }
 

@@ -44,7 +44,7 @@ impl Streak {
 }
 
 impl Signals {
-    /// `requests` is how many shared the commit.
+    /// A commit that changes a backlog. `requests` is how many shared it.
     pub(crate) fn note_commit(&self, requests: usize, now: Instant) {
         self.changes.fetch_add(1, Relaxed);
         let mut streak = self.streak.lock();
@@ -58,7 +58,8 @@ impl Signals {
         streak.last_commit_at = now;
     }
 
-    pub(crate) fn note_catalog_change(&self) {
+    /// A change to the catalog, or to timers alone. Others do not look again after finding one, so it is no part of a streak.
+    pub(crate) fn note_other_change(&self) {
         self.changes.fetch_add(1, Relaxed);
         self.wakeup_wanted.notify_one();
     }

@@ -138,25 +138,29 @@ impl Writer {
         Ok(merged.split(&written).into_iter().map(reply).collect())
     }
 
-    /// `commit` is what the commits of `requests` were merged into.
-    async fn send(&self, commit: &Commit, requests: &[Commit]) -> StorageResult<Written> {
-        if commit.rows() == 0 {
+    async fn send(&self, merged: &Commit, requests: &[Commit]) -> StorageResult<Written> {
+        if merged.rows() == 0 {
             return Ok(Written::default());
         }
         let context = &self.recorder.context;
         let started = Instant::now();
-        let outcome = context.storage().commit(context.epoch, self.follower.writer(), commit).await;
+        let outcome = context.storage().commit(context.epoch, self.follower.writer(), merged).await;
         match &outcome {
             Ok(written) => {
                 let pushes = requests.iter().filter(|request| !request.appends.is_empty()).count();
-                context.stats().add(&committed(commit, written, pushes, started.elapsed()));
-                context.resources.signals.note_commit(requests.len(), Instant::now());
+                context.stats().add(&committed(merged, written, pushes, started.elapsed()));
+                let signals = &context.resources.signals;
+                if merged.changes_backlogs() {
+                    signals.note_commit(requests.len(), Instant::now());
+                } else {
+                    signals.note_other_change();
+                }
             }
             Err(StorageError::Conflict | StorageError::Locked | StorageError::NotNow(_)) => {}
             Err(error) => context.stats().complain("a write failed", error),
         }
         if let Err(StorageError::Interrupted(_)) = outcome {
-            self.follower.doubt(commit);
+            self.follower.doubt(merged);
         }
         outcome
     }

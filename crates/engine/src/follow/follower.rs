@@ -118,9 +118,21 @@ impl Follower {
     /// The same, but it starts no look until [`LOOK_AGAIN_AFTER`] the last one, so that more callers share it.
     pub(crate) async fn sync_in_turn(&self) -> Result<()> {
         let request = self.request();
-        let turn = self.inner.state.lock().last_look_at + LOOK_AGAIN_AFTER;
-        sleep_until(turn).await;
+        sleep_until(self.next_turn()).await;
         self.batcher.submit(request).await
+    }
+
+    /// Looks once [`LOOK_AGAIN_AFTER`] has passed without a look. An earlier one does not stand in for it, since that
+    /// may have fallen between two commits of a busy peer, which sends no wake-up for the second.
+    pub(crate) async fn look_again(&self) -> Result<()> {
+        while Instant::now() < self.next_turn() {
+            sleep_until(self.next_turn()).await;
+        }
+        self.sync().await
+    }
+
+    fn next_turn(&self) -> Instant {
+        self.inner.state.lock().last_look_at + LOOK_AGAIN_AFTER
     }
 
     fn request(&self) -> SyncRequest {
@@ -129,7 +141,7 @@ impl Follower {
 
     /// Follows a change that this broker made to the catalog: it reads the change, and the others are told to.
     pub(crate) async fn publish(&self) -> Result<()> {
-        self.inner.context.resources.signals.note_catalog_change();
+        self.inner.context.resources.signals.note_other_change();
         self.sync().await
     }
 

@@ -85,6 +85,11 @@ impl Commit {
         self.atomicity == Atomicity::EachPart && self.takes.is_empty() && self.range_updates.is_empty()
     }
 
+    /// Whether it appends messages, or changes a cursor or a range.
+    pub(crate) fn changes_backlogs(&self) -> bool {
+        !self.appends.is_empty() || self.moves().next().is_some() || !self.range_updates.is_empty()
+    }
+
     pub fn appends_to(&self) -> impl Iterator<Item = PartitionId> {
         self.appends.iter().map(|append| append.partition.id)
     }

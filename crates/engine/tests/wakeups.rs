@@ -1,0 +1,94 @@
+//! A busy engine sends few wake-ups. Its peers must still find each of its commits well before their next poll.
+//! The clock is simulated, and the storage answers at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshq_engine::model::{Frame, Subscription};
+use freshq_engine::storage::{Link, MemoryStorage, Trip};
+use freshq_engine::{Delayed, Engine, Message, Pop, PopLimits, Settings, Source, Terms};
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+/// Parked pops make an engine poll each 50 ms.
+const BEFORE_THE_NEXT_POLL: Duration = Duration::from_millis(30);
+
+struct InstantLink;
+
+impl Link for InstantLink {
+    fn next_trip(&self) -> Trip {
+        Trip::default()
+    }
+}
+
+async fn start(storage: &MemoryStorage) -> Engine {
+    let settings = Settings {
+        dedup_cache_bytes: 1 << 20,
+        lease_cache_bytes: 1 << 20,
+        segment_cache_bytes: 1 << 20,
+        buffer_bytes: 64 << 20,
+        max_parked_pops: 10,
+    };
+    let engine = Engine::start(Arc::new(storage.through(Arc::new(InstantLink))), settings).await.unwrap();
+    engine.set_peers(1);
+    engine
+}
+
+fn message<'a>(queue: &'a str, id: &'a str) -> Message<'a> {
+    let frame = Frame { transaction_id: id.as_bytes(), ..Frame::default() };
+    Message { tenant: Uuid::nil(), queue, partition: "p", frame }
+}
+
+fn waiting_pop(queue: &str) -> Pop<'_> {
+    Pop {
+        tenant: Uuid::nil(),
+        source: Source::Queue(queue),
+        group: "g",
+        subscription: Subscription::All,
+        wanted: PopLimits::new(1, 1),
+        terms: Terms::AutoAck,
+        wait: BEFORE_THE_NEXT_POLL,
+        most_unordered: None,
+        counts_as_worker: false,
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_look_between_two_commits_does_not_hide_the_second() {
+    let storage = MemoryStorage::default();
+    let producer = start(&storage).await;
+    producer.push(&[message("wanted", "first"), message("other", "first")]).await.unwrap();
+    let consumer = start(&storage).await;
+    let pop = waiting_pop("wanted");
+    consumer.pop(&pop).await.unwrap().unwrap();
+
+    let commit_twice = async {
+        sleep(MILLISECOND).await;
+        producer.push(&[message("other", "second")]).await.unwrap();
+        consumer.synced_session().await.unwrap();
+        sleep(MILLISECOND).await;
+        consumer.synced_session().await.unwrap();
+        sleep(MILLISECOND).await;
+        producer.push(&[message("wanted", "second")]).await.unwrap();
+    };
+    let started = Instant::now();
+    let (delivery, ()) = tokio::join!(consumer.pop(&pop), commit_twice);
+    assert!(delivery.unwrap().is_some());
+    assert!(started.elapsed() < BEFORE_THE_NEXT_POLL);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_push_after_a_stream_of_timers_wants_its_own_wakeup() {
+    let engine = start(&MemoryStorage::default()).await;
+    let deliver_at = engine.session().unwrap().now().plus(3600.0);
+    for number in 0..20 {
+        let id = number.to_string();
+        engine.push_with_delays(&[], &[Delayed { message: message("q", &id), deliver_at }]).await.unwrap();
+    }
+    engine.wakeup_wanted().await;
+
+    engine.push(&[message("q", "now")]).await.unwrap();
+    assert!(engine.wakeup_wanted().now_or_never().is_some());
+}

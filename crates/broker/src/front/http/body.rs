@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 /// A body of up to this size is read before any room is reserved, since it takes no more than a connection's buffer.
 const UNRESERVED_BYTES: usize = 16 << 10;
 /// A body of up to this size has a temporary room while it arrives, and gets that of its purpose once it is whole. So
-/// clients that stall in the middle of such requests take no room from requests that can go on.
+/// clients that stall in the middle of such requests take no room from smaller or larger ones, and hold up
+/// those of their own size only until the pace cuts them off.
 pub(super) const MEDIUM_BYTES: usize = 64 << 10;
 /// What a request costs besides its body.
 const REQUEST_BYTES: usize = 2 << 10;
@@ -143,6 +144,7 @@ impl Upload<'_> {
         let needed = self.kind.room_for(bytes.len(), self.messages_in(&bytes));
         let mut room = match self.held {
             Some(held) if held.purpose == self.kind.purpose() => held.room,
+            // A temporary room is kept during this wait, so the body stays counted.
             _ => self.memory.reserve(self.kind.purpose(), needed).await?,
         };
         room.shrink_to(needed);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshq_engine::model::{Frame, Subscription};
+use freshq_engine::model::{Frame, NewQueue, Subscription};
 use freshq_engine::storage::MemoryStorage;
 use freshq_engine::{Engine, Message, Pop, PopLimits, Settings, Source, Terms};
 use tokio::task::JoinSet;
@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 const TENANT: Uuid = Uuid::nil();
 
-async fn start_with_one_message() -> Engine {
+async fn start() -> Engine {
     let settings = Settings {
         dedup_cache_bytes: 1 << 20,
         lease_cache_bytes: 1 << 20,
@@ -19,10 +19,12 @@ async fn start_with_one_message() -> Engine {
         buffer_bytes: 64 << 20,
         max_parked_pops: 10,
     };
-    let engine = Engine::start(Arc::new(MemoryStorage::default()), settings).await.unwrap();
-    let frame = Frame { transaction_id: b"only", ..Frame::default() };
+    Engine::start(Arc::new(MemoryStorage::default()), settings).await.unwrap()
+}
+
+async fn push(engine: &Engine, id: &str) {
+    let frame = Frame { transaction_id: id.as_bytes(), ..Frame::default() };
     engine.push(&[Message { tenant: TENANT, queue: "q", partition: "p", frame }]).await.unwrap();
-    engine
 }
 
 async fn gets_a_message(engine: &Engine, group: &str) -> bool {
@@ -47,7 +49,8 @@ async fn the_first_pop_of_a_group_is_never_empty_if_it_has_a_backlog() {
     for _ in 0..8 {
         brokers.spawn(async {
             for _ in 0..100 {
-                let engine = start_with_one_message().await;
+                let engine = start().await;
+                push(&engine, "only").await;
                 for group in 0..20 {
                     assert!(gets_a_message(&engine, &group.to_string()).await);
                 }
@@ -55,4 +58,28 @@ async fn the_first_pop_of_a_group_is_never_empty_if_it_has_a_backlog() {
         });
     }
     brokers.join_all().await;
+}
+
+/// A claim's messages must not count as both taken and reserved, or they would hide as many of the last ones.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn as_many_pops_as_an_unordered_queue_has_messages_all_get_one() {
+    const WORKERS: usize = 8;
+    const POPS_EACH: usize = 2;
+    for _ in 0..300 {
+        let engine = Arc::new(start().await);
+        engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(TENANT, "q") }).await.unwrap();
+        for id in 0..WORKERS * POPS_EACH {
+            push(&engine, &id.to_string()).await;
+        }
+        let mut workers = JoinSet::new();
+        for _ in 0..WORKERS {
+            let engine = engine.clone();
+            workers.spawn(async move {
+                for _ in 0..POPS_EACH {
+                    assert!(gets_a_message(&engine, "g").await);
+                }
+            });
+        }
+        workers.join_all().await;
+    }
 }

@@ -10,6 +10,7 @@ use crate::append::HeadCache;
 use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::follow::{Alarms, Positions, RowKey};
+use crate::group::backlog::ClaimEnding;
 use crate::group::{Group, GroupState};
 use crate::model::{
     Append, Appended, Commit, Cursor, CursorKey, CursorUpdate, IdMap, KeyedRange, Offset, OpenRange, QueueId, RangeKey,
@@ -130,6 +131,8 @@ impl Recorder {
         let Some(group) = self.catalog.group(take.key.group) else { return };
         let ranges = take.stored_ranges(taken);
         group.change(now, |state| {
+            // The reservations end in the same step as the cursor moves. In between, they would hide the next messages.
+            state.release(take.key.partition, take.count(), ClaimEnding::Free, now);
             // A seek may have dropped them since, which only the storage knows.
             if state.record().revision != take.revision {
                 to_read.push(take.key.into());

@@ -59,7 +59,7 @@ impl Pick {
     }
 
     /// Takes its own outcomes off those of the commit, of which there are none if that failed. Then it releases what it
-    /// had reserved.
+    /// had reserved, except for a take that applied, which was released when its commit was recorded.
     pub(super) fn take_in(
         &mut self,
         takes: &mut impl Iterator<Item = Outcome<Vec<KeyedRange>>>,
@@ -71,13 +71,16 @@ impl Pick {
         let mut found = Found::AnythingElse;
         self.group.change(now, |state| {
             if let Some(fresh) = &selected.fresh {
-                let outcome = takes.next().unwrap_or(Outcome::Stale);
-                state.release(selected.partition, fresh.count(), ending(state, fresh, &outcome, now), now);
-                if let Outcome::Applied(ranges) = outcome {
-                    let before = MessageState::ready_at(fresh.oldest);
-                    let leased = tenure.applied_to(before);
-                    self.held.extend(ranges.into_iter().filter_map(|range| Held::all_in(range, leased, before)));
-                    found = if self.held.is_empty() { Found::OnlyCancelled } else { Found::AnythingElse };
+                match takes.next().unwrap_or(Outcome::Stale) {
+                    Outcome::Applied(ranges) => {
+                        let before = MessageState::ready_at(fresh.oldest);
+                        let leased = tenure.applied_to(before);
+                        self.held.extend(ranges.into_iter().filter_map(|range| Held::all_in(range, leased, before)));
+                        found = if self.held.is_empty() { Found::OnlyCancelled } else { Found::AnythingElse };
+                    }
+                    refusal => {
+                        state.release(selected.partition, fresh.count(), ending(state, fresh, &refusal, now), now)
+                    }
                 }
             }
             for returned in &selected.returned {
@@ -100,11 +103,11 @@ impl Pick {
     }
 }
 
-fn ending(state: &GroupState, fresh: &Reserved, outcome: &Outcome<Vec<KeyedRange>>, now: Time) -> ClaimEnding {
+fn ending(state: &GroupState, fresh: &Reserved, refusal: &Outcome<Vec<KeyedRange>>, now: Time) -> ClaimEnding {
     let has_cursor_changed = || state.cursor(fresh.partition).is_none_or(|known| known.cursor != fresh.cursor);
-    match outcome {
+    match refusal {
         Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED.as_secs_f64())),
         Outcome::Stale if !has_cursor_changed() => ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)),
-        Outcome::Stale | Outcome::Applied(_) => ClaimEnding::Free,
+        _ => ClaimEnding::Free,
     }
 }

@@ -1,5 +1,7 @@
 //! What goes wrong only when the storage is slow or the work is long. The clock is simulated, so nothing really waits.
 
+mod support;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -15,6 +17,8 @@ use freshq_protocol::{AckStatus, QueueOptions};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
+
+use crate::support::SETTINGS;
 
 const TENANT: Uuid = Uuid::nil();
 const ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -49,13 +53,7 @@ impl Broker {
 
     async fn with_segment_cache(storage: &MemoryStorage, segment_cache_bytes: usize) -> Self {
         let link = Arc::<SlowLink>::default();
-        let settings = Settings {
-            dedup_cache_bytes: 1 << 20,
-            lease_cache_bytes: 1 << 20,
-            segment_cache_bytes,
-            buffer_bytes: 64 << 20,
-            max_parked_pops: 10,
-        };
+        let settings = Settings { segment_cache_bytes, ..SETTINGS };
         Self { engine: Engine::start(Arc::new(storage.through(link.clone())), settings).await.unwrap(), link }
     }
 

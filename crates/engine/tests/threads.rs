@@ -1,25 +1,22 @@
 //! What goes wrong only when tasks run on several threads at once, which the simulation's never do.
 
+mod support;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use freshq_engine::model::{Frame, NewQueue, Subscription};
 use freshq_engine::storage::MemoryStorage;
-use freshq_engine::{Engine, Message, Pop, PopLimits, Settings, Source, Terms};
+use freshq_engine::{Engine, Message, Pop, PopLimits, Source, Terms};
 use tokio::task::JoinSet;
 use uuid::Uuid;
+
+use crate::support::SETTINGS;
 
 const TENANT: Uuid = Uuid::nil();
 
 async fn start() -> Engine {
-    let settings = Settings {
-        dedup_cache_bytes: 1 << 20,
-        lease_cache_bytes: 1 << 20,
-        segment_cache_bytes: 1 << 20,
-        buffer_bytes: 64 << 20,
-        max_parked_pops: 10,
-    };
-    Engine::start(Arc::new(MemoryStorage::default()), settings).await.unwrap()
+    Engine::start(Arc::new(MemoryStorage::default()), SETTINGS).await.unwrap()
 }
 
 async fn push(engine: &Engine, id: &str) {

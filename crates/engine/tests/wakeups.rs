@@ -1,37 +1,26 @@
 //! A busy engine sends few wake-ups. Its peers must still find each of its commits well before their next poll.
 //! The clock is simulated, and the storage answers at once.
 
+mod support;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use freshq_engine::model::{Frame, Subscription};
-use freshq_engine::storage::{Link, MemoryStorage, Trip};
-use freshq_engine::{Delayed, Engine, Message, Pop, PopLimits, Settings, Source, Terms};
+use freshq_engine::storage::MemoryStorage;
+use freshq_engine::{Delayed, Engine, Message, Pop, PopLimits, Source, Terms};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
+
+use crate::support::SETTINGS;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 /// Parked pops make an engine poll each 50 ms.
 const BEFORE_THE_NEXT_POLL: Duration = Duration::from_millis(30);
 
-struct InstantLink;
-
-impl Link for InstantLink {
-    fn next_trip(&self) -> Trip {
-        Trip::default()
-    }
-}
-
 async fn start(storage: &MemoryStorage) -> Engine {
-    let settings = Settings {
-        dedup_cache_bytes: 1 << 20,
-        lease_cache_bytes: 1 << 20,
-        segment_cache_bytes: 1 << 20,
-        buffer_bytes: 64 << 20,
-        max_parked_pops: 10,
-    };
-    let engine = Engine::start(Arc::new(storage.through(Arc::new(InstantLink))), settings).await.unwrap();
+    let engine = Engine::start(Arc::new(storage.clone()), SETTINGS).await.unwrap();
     engine.set_peers(1);
     engine
 }

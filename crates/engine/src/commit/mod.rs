@@ -8,5 +8,5 @@ mod record;
 mod writer;
 
 pub(crate) use committer::Committer;
-pub(crate) use outcome::{Landed, Outcome, Outcomes};
+pub(crate) use outcome::{Landed, Outcome, Outcomes, Share};
 pub(crate) use record::Recorder;

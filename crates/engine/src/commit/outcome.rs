@@ -25,6 +25,15 @@ pub(crate) struct Landed {
     pub(crate) created_at: Time,
 }
 
+/// What one request got of a take that was applied, and that it may have shared with others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Share {
+    /// The ranges that hold its messages, beside those of others.
+    Ranges(Vec<KeyedRange>),
+    /// The partition ended before its turn came, since another broker had taken from it.
+    Nothing,
+}
+
 /// What came of each part of one request's commit, in the order given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outcomes {
@@ -32,8 +41,7 @@ pub(crate) struct Outcomes {
     pub(crate) cursor_updates: Vec<Outcome<()>>,
     /// With each range as it is stored now.
     pub(crate) range_updates: Vec<Outcome<KeyedRange>>,
-    /// With the ranges that hold each one's messages, beside those of others.
-    pub(crate) takes: Vec<Outcome<Vec<KeyedRange>>>,
+    pub(crate) takes: Vec<Outcome<Share>>,
     pub(crate) timer_changes: Vec<Option<EarlierTimer>>,
 }
 

@@ -98,7 +98,7 @@ impl Merged {
             let first = head.end.back(commit.appends[append].frames.len()) + first_message;
             Some(Landed { first, created_at: head.created_at })
         };
-        let share = |place: &TakePlace| place.share_of(written.takes[place.take].as_ref()?, &taken[place.take]);
+        let share = |place: &TakePlace| Some(place.share_of(written.takes[place.take].as_ref()?, &taken[place.take]));
         let outcomes = |places: &PartsOfRequest| Outcomes {
             appends: outcomes_of(&places.appends, |place| landed(*place)),
             cursor_updates: outcomes_of(&places.cursor_updates, |index| written.cursor_updates[*index].then_some(())),
@@ -163,9 +163,10 @@ mod tests {
     use freshq_protocol::Time;
 
     use super::*;
+    use crate::commit::Share;
     use crate::model::{
-        Append, Appended, Cursor, CursorKey, Frame, GroupId, Offset, OpenRange, Partition, PartitionId, Progress,
-        QueueId, RangeKey, Version,
+        Append, Appended, Cursor, CursorKey, Frame, GroupId, MessageState, NewRange, Offset, OpenRange, Partition,
+        PartitionId, Position, Progress, QueueId, RangeKey, Take, Taken, Version,
     };
 
     fn push(partition: i64, checked_up_to: i64, ids: &[&'static str]) -> Commit {
@@ -226,6 +227,29 @@ mod tests {
         let leases_beside_a =
             |id| merge(&[push(1, 0, &["a"]), leasing(id)], &LockedRows::default()).commit.cursor_updates;
         assert_eq!([leases_beside_a("a").len(), leases_beside_a("b").len()], [0, 1]);
+    }
+
+    /// The reservations of a take that applied are released together, so a claim must not release its own again.
+    #[test]
+    fn a_claim_that_gets_nothing_of_a_shared_take_still_learns_that_it_applied() {
+        let key = CursorKey { group: GroupId(1), partition: PartitionId(1) };
+        let claim_of_two = || {
+            let ranges = NewRange::holding(2, MessageState::ready_at(Time::EPOCH));
+            let take = Take { key, partition_name: "p".into(), revision: 0, may_create_cursor: false, ranges };
+            Commit { takes: vec![take], ..Commit::default() }
+        };
+        let merged = merge(&[claim_of_two(), claim_of_two()], &LockedRows::default());
+
+        let end = Offset(2);
+        let cursor = Cursor { position: end, ..Cursor::default() };
+        let position = Position { key, partition_name: "p".into(), cursor, end, oldest: None };
+        let only_two = Taken { first: Offset(0), cancelled: Vec::new(), position };
+        let outcomes = merged.split(&Written { takes: vec![Some(only_two)], ..Written::default() });
+        assert!(matches!(&outcomes[0].takes[..], [Outcome::Applied(Share::Ranges(ranges))] if ranges.len() == 1));
+        assert_eq!(outcomes[1].takes, [Outcome::Applied(Share::Nothing)]);
+
+        let outcomes = merged.split(&Written { takes: vec![None], ..Written::default() });
+        assert!(outcomes.iter().all(|outcomes| outcomes.takes == [Outcome::Stale]));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Takes from one cursor become one, and small ones share a range.
 
 use super::parts::LeftOut;
+use crate::commit::outcome::Share;
 use crate::model::{Cohort, CursorKey, IdMap, KeyedRange, NewRange, OpenRange, RangeId, Take, Taken};
 use crate::storage::LockedRows;
 
@@ -55,9 +56,10 @@ fn add_range(ranges: &mut Vec<NewRange>, new: &NewRange) -> RangeId {
 }
 
 impl TakePlace {
-    /// None if the partition ended before its turn came.
-    pub(super) fn share_of(&self, taken: &Taken, stored: &[KeyedRange]) -> Option<Vec<KeyedRange>> {
-        let has_had_its_turn = taken.first + self.first_message < taken.position.cursor.position;
-        has_had_its_turn.then(|| stored.iter().filter(|one| self.ranges.contains(&one.key.id)).cloned().collect())
+    pub(super) fn share_of(&self, taken: &Taken, stored: &[KeyedRange]) -> Share {
+        if taken.first + self.first_message >= taken.position.cursor.position {
+            return Share::Nothing;
+        }
+        Share::Ranges(stored.iter().filter(|one| self.ranges.contains(&one.key.id)).cloned().collect())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshq_protocol::Time;
 
 use super::task::{PAUSE_AFTER_REFUSAL_SECONDS, PAUSE_WHILE_LOCKED};
-use crate::commit::Outcome;
+use crate::commit::{Outcome, Share};
 use crate::group::backlog::{ClaimEnding, Reserved};
 use crate::group::unordered::{Classified, Held, Selection};
 use crate::group::{Group, GroupState};
@@ -62,7 +62,7 @@ impl Pick {
     /// had reserved, except for a take that applied, which was released when its commit was recorded.
     pub(super) fn take_in(
         &mut self,
-        takes: &mut impl Iterator<Item = Outcome<Vec<KeyedRange>>>,
+        takes: &mut impl Iterator<Item = Outcome<Share>>,
         updates: &mut impl Iterator<Item = Outcome<KeyedRange>>,
         tenure: Tenure,
         now: Time,
@@ -72,13 +72,14 @@ impl Pick {
         self.group.change(now, |state| {
             if let Some(fresh) = &selected.fresh {
                 match takes.next().unwrap_or(Outcome::Stale) {
-                    Outcome::Applied(ranges) => {
+                    Outcome::Applied(Share::Ranges(ranges)) => {
                         let before = MessageState::ready_at(fresh.oldest);
                         let leased = tenure.applied_to(before);
                         self.held.extend(ranges.into_iter().filter_map(|range| Held::all_in(range, leased, before)));
                         found = if self.held.is_empty() { Found::OnlyCancelled } else { Found::AnythingElse };
                     }
-                    refusal => {
+                    Outcome::Applied(Share::Nothing) => {}
+                    refusal @ (Outcome::Stale | Outcome::Locked) => {
                         state.release(selected.partition, fresh.count(), ending(state, fresh, &refusal, now), now)
                     }
                 }
@@ -103,7 +104,7 @@ impl Pick {
     }
 }
 
-fn ending(state: &GroupState, fresh: &Reserved, refusal: &Outcome<Vec<KeyedRange>>, now: Time) -> ClaimEnding {
+fn ending(state: &GroupState, fresh: &Reserved, refusal: &Outcome<Share>, now: Time) -> ClaimEnding {
     let has_cursor_changed = || state.cursor(fresh.partition).is_none_or(|known| known.cursor != fresh.cursor);
     match refusal {
         Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED.as_secs_f64())),

@@ -5,22 +5,26 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 /// An engine that has found another's commit in the journal looks again after this long, unasked.
 pub(crate) const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(8);
 /// An engine is busy once a streak has served so many requests. Counting those, and not commits, lets a loaded engine be
 /// busy again right after one slow commit has ended its streak.
 const BUSY_FROM_REQUESTS: usize = 8;
-/// It is less than [`LOOK_AGAIN_AFTER`], so during a streak others find something in each look, and go on looking without
-/// wake-ups.
+/// It is less than [`LOOK_AGAIN_AFTER`], so during a streak others find something in nearly each look, and go on looking
+/// without wake-ups.
 const FOLLOWS_CLOSELY: Duration = Duration::from_millis(6);
 /// A broker of release 1 does not look again, so a busy engine still wants a wake-up this often.
 const WAKEUP_GAP_WHILE_BUSY: Duration = Duration::from_millis(40);
+/// Others stop looking early if a look is slow, or a commit applies nothing. So a commit that wanted no wake-up gets one
+/// after all, once this long has passed without another commit.
+const LAST_WAKEUP_AFTER: Duration = Duration::from_millis(16);
 
 #[derive(Default)]
 pub(crate) struct Signals {
-    wakeup_wanted: Notify,
+    wants_wakeup: Notify,
+    owes_wakeup: Notify,
     streak: Mutex<Option<Streak>>,
     changes: AtomicU64,
 }
@@ -31,9 +35,15 @@ struct Streak {
     requests: usize,
     last_commit_at: Instant,
     last_wakeup_at: Instant,
+    /// Whether a commit has come since the last wake-up.
+    owes_wakeup: bool,
 }
 
 impl Streak {
+    fn new(now: Instant) -> Self {
+        Self { requests: 0, last_commit_at: now, last_wakeup_at: now, owes_wakeup: false }
+    }
+
     fn is_long(&self) -> bool {
         self.requests >= BUSY_FROM_REQUESTS
     }
@@ -49,19 +59,23 @@ impl Signals {
         self.changes.fetch_add(1, Relaxed);
         let mut streak = self.streak.lock();
         streak.take_if(|streak| !streak.goes_on_at(now));
-        let streak = streak.get_or_insert(Streak { requests: 0, last_commit_at: now, last_wakeup_at: now });
-        if !streak.is_long() || now - streak.last_wakeup_at >= WAKEUP_GAP_WHILE_BUSY {
+        let streak = streak.get_or_insert(Streak::new(now));
+        streak.owes_wakeup = streak.is_long() && now - streak.last_wakeup_at < WAKEUP_GAP_WHILE_BUSY;
+        if streak.owes_wakeup {
+            self.owes_wakeup.notify_one();
+        } else {
             streak.last_wakeup_at = now;
-            self.wakeup_wanted.notify_one();
+            self.wants_wakeup.notify_one();
         }
         streak.requests = streak.requests.saturating_add(requests);
         streak.last_commit_at = now;
     }
 
-    /// A change to the catalog, or to timers alone. Others do not look again after finding one, so it is no part of a streak.
+    /// Any other change, such as to the catalog or to timers. Others do not look again after finding one, so it is no part
+    /// of a streak.
     pub(crate) fn note_other_change(&self) {
         self.changes.fetch_add(1, Relaxed);
-        self.wakeup_wanted.notify_one();
+        self.wants_wakeup.notify_one();
     }
 
     pub(crate) fn is_busy(&self, now: Instant) -> bool {
@@ -70,7 +84,29 @@ impl Signals {
 
     /// Those that were wanted since the last call count.
     pub(crate) async fn wakeup_wanted(&self) {
-        self.wakeup_wanted.notified().await;
+        tokio::select! {
+            biased;
+            () = self.wants_wakeup.notified() => {}
+            () = self.owed_wakeup_is_due() => {}
+        }
+        if let Some(streak) = &mut *self.streak.lock() {
+            streak.owes_wakeup = false;
+        }
+    }
+
+    async fn owed_wakeup_is_due(&self) {
+        loop {
+            match self.owed_wakeup_due_at() {
+                None => self.owes_wakeup.notified().await,
+                Some(due_at) if Instant::now() < due_at => sleep_until(due_at).await,
+                Some(_) => return,
+            }
+        }
+    }
+
+    fn owed_wakeup_due_at(&self) -> Option<Instant> {
+        let streak = self.streak.lock();
+        streak.as_ref().filter(|streak| streak.owes_wakeup).map(|streak| streak.last_commit_at + LAST_WAKEUP_AFTER)
     }
 
     pub(crate) fn change_count(&self) -> u64 {
@@ -81,6 +117,7 @@ impl Signals {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
+    use tokio::time::{sleep, timeout};
 
     use super::*;
 
@@ -90,8 +127,8 @@ mod tests {
         signals.wakeup_wanted().now_or_never().is_some()
     }
 
-    #[test]
-    fn a_stream_of_commits_wants_few_wakeups_and_one_after_a_pause_wants_its_own() {
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_of_commits_wants_few_wakeups_and_one_after_a_pause_wants_its_own() {
         let signals = Signals::default();
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
@@ -102,8 +139,24 @@ mod tests {
         assert!(!signals.is_busy(at(110)));
     }
 
-    #[test]
-    fn a_commit_of_many_requests_makes_an_engine_busy_at_once_and_after_a_pause_still_wants_a_wakeup() {
+    #[tokio::test(start_paused = true)]
+    async fn the_last_commit_of_a_streak_gets_one_wakeup_in_the_end() {
+        let signals = Signals::default();
+        assert!(commit(&signals, 20, Instant::now()));
+        let last_commit = async {
+            sleep(FOLLOWS_CLOSELY / 2).await;
+            signals.note_commit(1, Instant::now());
+            Instant::now()
+        };
+        let next_wakeup = || timeout(WAKEUP_GAP_WHILE_BUSY, signals.wakeup_wanted());
+        let (wakeup, committed_at) = tokio::join!(next_wakeup(), last_commit);
+        assert!(wakeup.is_ok());
+        assert_eq!(committed_at.elapsed(), LAST_WAKEUP_AFTER);
+        assert!(next_wakeup().await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_commit_of_many_requests_makes_an_engine_busy_at_once_and_after_a_pause_still_wants_a_wakeup() {
         let signals = Signals::default();
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);

@@ -1,12 +1,15 @@
-//! A busy engine sends few wake-ups. Its peers must still find each of its commits well before their next poll.
-//! The clock is simulated, and the storage answers at once.
+//! Wake-ups are few, both between engines and for parked pops. Peers must still find each commit well before their next
+//! poll. The clock is simulated, and the storage answers at once.
 
 mod support;
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use freshq_engine::model::{Frame, Subscription};
+use freshq_engine::model::{Frame, NewQueue, Subscription};
 use freshq_engine::storage::MemoryStorage;
 use freshq_engine::{Delayed, Engine, Message, Pop, PopLimits, Source, Terms};
 use futures_util::FutureExt;
@@ -80,4 +83,33 @@ async fn a_push_after_a_stream_of_timers_wants_its_own_wakeup() {
 
     engine.push(&[message("q", "now")]).await.unwrap();
     assert!(engine.wakeup_wanted().now_or_never().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn taking_the_last_message_of_an_unordered_queue_wakes_no_other_pop() {
+    let engine = Arc::new(start(&MemoryStorage::default()).await);
+    engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(Uuid::nil(), "q") }).await.unwrap();
+    let start_worker = |polls: Arc<AtomicUsize>| {
+        let engine = engine.clone();
+        tokio::spawn(async move {
+            let request = waiting_pop("q");
+            let mut pop = pin!(engine.pop(&request));
+            let counted = poll_fn(|context| {
+                polls.fetch_add(1, Relaxed);
+                pop.as_mut().poll(context)
+            });
+            counted.await.unwrap().is_some()
+        })
+    };
+    let first = start_worker(Arc::default());
+    sleep(MILLISECOND).await;
+    let polls_of_second = Arc::<AtomicUsize>::default();
+    let _second = start_worker(polls_of_second.clone());
+    sleep(MILLISECOND).await;
+
+    let before = polls_of_second.load(Relaxed);
+    engine.push(&[message("q", "only")]).await.unwrap();
+    assert!(first.await.unwrap());
+    sleep(MILLISECOND).await;
+    assert_eq!(polls_of_second.load(Relaxed), before);
 }

@@ -131,15 +131,15 @@ impl Recorder {
         let Some(group) = self.catalog.group(take.key.group) else { return };
         let ranges = take.stored_ranges(taken);
         group.change(now, |state| {
-            // The reservations end in the same step as the cursor moves. In between, they would hide the next messages.
-            state.release(take.key.partition, take.count(), ClaimEnding::Free, now);
-            // A seek may have dropped them since, which only the storage knows.
+            // A seek has replaced the group that held the reservations. Only the storage knows if it dropped the ranges.
             if state.record().revision != take.revision {
                 to_read.push(take.key.into());
                 to_read.extend(ranges.iter().map(|range| RowKey::from(range.key)));
                 return;
             }
             state.merge(taken.position.clone(), now);
+            // Any sooner, the taken messages would look ready and wake a pop. Any later, they would hide the next ones.
+            state.release(take.key.partition, take.count(), ClaimEnding::Free, now);
             for range in ranges {
                 state.ranges_mut().merge(range, &take.partition_name, now);
             }

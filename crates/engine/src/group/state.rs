@@ -146,7 +146,8 @@ impl GroupState {
         Some((self.standbys.take_first()?, self.reservation(reserved)))
     }
 
-    /// The same for the messages of an unordered queue. The returned ones are released through [`OpenRanges`].
+    /// Sets aside messages of an unordered queue. Those after the cursor are [released](Self::release) by the recorder
+    /// if their take applies, and otherwise by the claim. The returned ones are released through [`OpenRanges`].
     pub(crate) fn select(&mut self, only: Option<&str>, wanted: &mut PopLimits, now: Time) -> Vec<Selection> {
         if self.is_paused() {
             return Vec::new();

@@ -71,17 +71,20 @@ impl Pick {
         let mut found = Found::AnythingElse;
         self.group.change(now, |state| {
             if let Some(fresh) = &selected.fresh {
-                match takes.next().unwrap_or(Outcome::Stale) {
+                let unreleased = match takes.next().unwrap_or(Outcome::Stale) {
                     Outcome::Applied(Share::Ranges(ranges)) => {
                         let before = MessageState::ready_at(fresh.oldest);
                         let leased = tenure.applied_to(before);
                         self.held.extend(ranges.into_iter().filter_map(|range| Held::all_in(range, leased, before)));
                         found = if self.held.is_empty() { Found::OnlyCancelled } else { Found::AnythingElse };
+                        None
                     }
-                    Outcome::Applied(Share::Nothing) => {}
-                    refusal @ (Outcome::Stale | Outcome::Locked) => {
-                        state.release(selected.partition, fresh.count(), ending(state, fresh, &refusal, now), now)
-                    }
+                    Outcome::Applied(Share::Nothing) => None,
+                    Outcome::Stale => Some(ending_when_stale(state, fresh, now)),
+                    Outcome::Locked => Some(ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED.as_secs_f64()))),
+                };
+                if let Some(ending) = unreleased {
+                    state.release(selected.partition, fresh.count(), ending, now);
                 }
             }
             for returned in &selected.returned {
@@ -104,11 +107,8 @@ impl Pick {
     }
 }
 
-fn ending(state: &GroupState, fresh: &Reserved, refusal: &Outcome<Share>, now: Time) -> ClaimEnding {
-    let has_cursor_changed = || state.cursor(fresh.partition).is_none_or(|known| known.cursor != fresh.cursor);
-    match refusal {
-        Outcome::Locked => ClaimEnding::PausedUntil(now.plus(PAUSE_WHILE_LOCKED.as_secs_f64())),
-        Outcome::Stale if !has_cursor_changed() => ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)),
-        _ => ClaimEnding::Free,
-    }
+/// Trying again at once helps only if the broker has learnt where the cursor is now.
+fn ending_when_stale(state: &GroupState, fresh: &Reserved, now: Time) -> ClaimEnding {
+    let has_cursor_changed = state.cursor(fresh.partition).is_none_or(|known| known.cursor != fresh.cursor);
+    if has_cursor_changed { ClaimEnding::Free } else { ClaimEnding::PausedUntil(now.plus(PAUSE_AFTER_REFUSAL_SECONDS)) }
 }

@@ -10,8 +10,8 @@ use crate::ops::staged::drain_staged;
 use crate::ops::timers::fire_when_due;
 use crate::session::Session;
 
-/// How often the journal is read while a pop waits. It bounds how late a pop hears of another broker's push, if no
-/// wake-up comes, and of a staged message.
+/// How often the journal is read while a pop waits. A poll just after another look is skipped, so without a wake-up a pop
+/// hears of another broker's push, or of a staged message, at most one and a half times this late.
 const POLL_WHILE_PARKED: Duration = Duration::from_millis(50);
 const POLL_AFTER_ERROR: Duration = Duration::from_millis(200);
 const POLL_AT_REST: Duration = Duration::from_secs(6);

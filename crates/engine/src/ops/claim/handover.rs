@@ -138,7 +138,8 @@ fn delivery_of(HandedOver { reservation, lease, messages, segment, room }: Hande
     Delivery { lease, runs: vec![Run::ordered(&reservation, messages, vec![segment])], room }
 }
 
-/// The pop's side. It leaves the line when it is dropped.
+/// The pop's side. It leaves the line when it is dropped. If that is just after its messages were sent to it, they are
+/// not handed back, as if its client had hung up just after the reply.
 pub(in crate::ops) struct StandingBy {
     group: Arc<Group>,
     ticket: Ticket,

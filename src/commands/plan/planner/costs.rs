@@ -1,7 +1,7 @@
 //! What a database takes for each kind of work: assumed, or measured with the broker's own statements.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use freshq_engine::Storage;
@@ -18,7 +18,9 @@ use super::storage::Payloads;
 
 const PARTITIONS: usize = 200;
 const LARGE_SEGMENTS: usize = 16;
-const ROUNDS: usize = 40;
+const FEWEST_ROUNDS: i64 = 40;
+/// A shared machine can run at half its speed for a second, which must not decide the medians.
+const SHORTEST_MEASUREMENT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,12 +104,13 @@ impl<'a> Scratch<'a> {
 
         // The kinds take turns, so that a busy moment on the machine touches them all alike.
         let mut times = [const { Vec::new() }; 4];
-        for round in 0..ROUNDS {
+        let began = Instant::now();
+        for round in (0..).take_while(|round| *round < FEWEST_ROUNDS || began.elapsed() < SHORTEST_MEASUREMENT) {
             let commits = [
                 self.appends(&tiny, 1),
                 self.appends(&tiny, PARTITIONS),
                 self.appends(&large, LARGE_SEGMENTS),
-                self.cursor_updates(Version(round as i64)),
+                self.cursor_updates(Version(round)),
             ];
             for (times, commit) in times.iter_mut().zip(&commits) {
                 let started = Instant::now();

@@ -23,8 +23,9 @@ const LAST_WAKEUP_AFTER: Duration = Duration::from_millis(16);
 
 #[derive(Default)]
 pub(crate) struct Signals {
-    wants_wakeup: Notify,
-    owes_wakeup: Notify,
+    wakeup_now: Notify,
+    /// Tells the waiting task that a streak has begun to owe a wake-up, so that it sleeps until that is due.
+    wakeup_deferred: Notify,
     streak: Mutex<Option<Streak>>,
     changes: AtomicU64,
 }
@@ -62,10 +63,10 @@ impl Signals {
         let streak = streak.get_or_insert(Streak::new(now));
         streak.owes_wakeup = streak.is_long() && now - streak.last_wakeup_at < WAKEUP_GAP_WHILE_BUSY;
         if streak.owes_wakeup {
-            self.owes_wakeup.notify_one();
+            self.wakeup_deferred.notify_one();
         } else {
             streak.last_wakeup_at = now;
-            self.wants_wakeup.notify_one();
+            self.wakeup_now.notify_one();
         }
         streak.requests = streak.requests.saturating_add(requests);
         streak.last_commit_at = now;
@@ -75,7 +76,7 @@ impl Signals {
     /// of a streak.
     pub(crate) fn note_other_change(&self) {
         self.changes.fetch_add(1, Relaxed);
-        self.wants_wakeup.notify_one();
+        self.wakeup_now.notify_one();
     }
 
     pub(crate) fn is_busy(&self, now: Instant) -> bool {
@@ -86,7 +87,7 @@ impl Signals {
     pub(crate) async fn wakeup_wanted(&self) {
         tokio::select! {
             biased;
-            () = self.wants_wakeup.notified() => {}
+            () = self.wakeup_now.notified() => {}
             () = self.owed_wakeup_is_due() => {}
         }
         if let Some(streak) = &mut *self.streak.lock() {
@@ -97,7 +98,7 @@ impl Signals {
     async fn owed_wakeup_is_due(&self) {
         loop {
             match self.owed_wakeup_due_at() {
-                None => self.owes_wakeup.notified().await,
+                None => self.wakeup_deferred.notified().await,
                 Some(due_at) if Instant::now() < due_at => sleep_until(due_at).await,
                 Some(_) => return,
             }

@@ -105,7 +105,8 @@ impl<'a> Scratch<'a> {
         // The kinds take turns, so that a busy moment on the machine touches them all alike.
         let mut times = [const { Vec::new() }; 4];
         let began = Instant::now();
-        for round in (0..).take_while(|round| *round < FEWEST_ROUNDS || began.elapsed() < SHORTEST_MEASUREMENT) {
+        let mut round = 0;
+        while round < FEWEST_ROUNDS || began.elapsed() < SHORTEST_MEASUREMENT {
             let commits = [
                 self.appends(&tiny, 1),
                 self.appends(&tiny, PARTITIONS),
@@ -117,6 +118,7 @@ impl<'a> Scratch<'a> {
                 self.store.commit(self.epoch, WriterId::random(), commit).await?;
                 times.push(started.elapsed().as_secs_f64());
             }
+            round += 1;
         }
         let [commit_seconds, many_segments, many_bytes, many_cursors] = times.map(median);
         let each = |seconds: f64, count: usize| (seconds - commit_seconds).max(0.0) / count as f64;

@@ -6,13 +6,14 @@ mod support;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshq_engine::model::{Frame, NewQueue, Subscription};
-use freshq_engine::storage::MemoryStorage;
-use freshq_engine::{Delayed, Engine, Message, Pop, PopLimits, Source, Terms};
+use freshq_engine::storage::{Link, MemoryStorage, SeekTarget, Trip};
+use freshq_engine::{Delayed, Engine, GroupName, Message, Pop, PopLimits, Source, Terms};
 use futures_util::FutureExt;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -85,31 +86,87 @@ async fn a_push_after_a_stream_of_timers_wants_its_own_wakeup() {
     assert!(engine.wakeup_wanted().now_or_never().is_some());
 }
 
-#[tokio::test(start_paused = true)]
-async fn taking_the_last_message_of_an_unordered_queue_wakes_no_other_pop() {
-    let engine = Arc::new(start(&MemoryStorage::default()).await);
-    engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(Uuid::nil(), "q") }).await.unwrap();
-    let start_worker = |polls: Arc<AtomicUsize>| {
+/// Makes the reply to one call slow.
+#[derive(Default)]
+struct SlowReply {
+    is_next: AtomicBool,
+}
+
+impl Link for SlowReply {
+    fn next_trip(&self) -> Trip {
+        let back = if self.is_next.swap(false, Relaxed) { 10 * MILLISECOND } else { Duration::ZERO };
+        Trip { back, ..Trip::default() }
+    }
+}
+
+/// One pop of the queue "q", in a task of its own.
+struct Worker {
+    got_message: JoinHandle<bool>,
+    polls: Arc<AtomicUsize>,
+}
+
+impl Worker {
+    /// Returns once the pop has gone as far as it can.
+    async fn start(engine: &Arc<Engine>) -> Self {
         let engine = engine.clone();
-        tokio::spawn(async move {
+        let polls = Arc::<AtomicUsize>::default();
+        let counter = polls.clone();
+        let got_message = tokio::spawn(async move {
             let request = waiting_pop("q");
             let mut pop = pin!(engine.pop(&request));
             let counted = poll_fn(|context| {
-                polls.fetch_add(1, Relaxed);
+                counter.fetch_add(1, Relaxed);
                 pop.as_mut().poll(context)
             });
             counted.await.unwrap().is_some()
-        })
-    };
-    let first = start_worker(Arc::default());
-    sleep(MILLISECOND).await;
-    let polls_of_second = Arc::<AtomicUsize>::default();
-    let _second = start_worker(polls_of_second.clone());
-    sleep(MILLISECOND).await;
+        });
+        sleep(MILLISECOND).await;
+        Self { got_message, polls }
+    }
 
-    let before = polls_of_second.load(Relaxed);
+    async fn is_woken_by(&self, work: impl Future) -> bool {
+        let before = self.polls.load(Relaxed);
+        work.await;
+        sleep(MILLISECOND).await;
+        self.polls.load(Relaxed) > before
+    }
+}
+
+async fn start_with_unordered_queue(storage: &MemoryStorage) -> Arc<Engine> {
+    let engine = start(storage).await;
+    engine.configure(&NewQueue { ordered: false, ..NewQueue::listed(Uuid::nil(), "q") }).await.unwrap();
+    Arc::new(engine)
+}
+
+#[tokio::test(start_paused = true)]
+async fn taking_the_last_message_of_an_unordered_queue_wakes_no_other_pop() {
+    let engine = start_with_unordered_queue(&MemoryStorage::default()).await;
+    let first = Worker::start(&engine).await;
+    let second = Worker::start(&engine).await;
+
+    let push_and_take = async {
+        engine.push(&[message("q", "only")]).await.unwrap();
+        assert!(first.got_message.await.unwrap());
+    };
+    assert!(!second.is_woken_by(push_and_take).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_take_from_before_a_seek_does_not_release_what_was_reserved_after_it() {
+    let link = Arc::<SlowReply>::default();
+    let engine = start_with_unordered_queue(&MemoryStorage::default().through(link.clone())).await;
+    engine.pop(&Pop { wait: Duration::ZERO, ..waiting_pop("q") }).await.unwrap();
+    let beginning = engine.session().unwrap().now();
     engine.push(&[message("q", "only")]).await.unwrap();
-    assert!(first.await.unwrap());
-    sleep(MILLISECOND).await;
-    assert_eq!(polls_of_second.load(Relaxed), before);
+
+    link.is_next.store(true, Relaxed);
+    let before_seek = Worker::start(&engine).await;
+    let group = GroupName { tenant: Uuid::nil(), queue: "q", group: "g" };
+    engine.seek(group, None, SeekTarget::Time(beginning)).await.unwrap();
+    let after_seek = Worker::start(&engine).await;
+    let parked = Worker::start(&engine).await;
+    assert!(!before_seek.got_message.is_finished());
+
+    let slow_reply_and_next_take = async { assert!(after_seek.got_message.await.unwrap()) };
+    assert!(!parked.is_woken_by(slow_reply_and_next_take).await);
 }

@@ -18,9 +18,12 @@ use super::storage::Payloads;
 
 const PARTITIONS: usize = 200;
 const LARGE_SEGMENTS: usize = 16;
-const FEWEST_ROUNDS: i64 = 40;
-/// A shared machine can run at half its speed for a second, which must not decide the medians.
-const SHORTEST_MEASUREMENT: Duration = Duration::from_secs(4);
+/// Each writes about half a megabyte.
+const ROUNDS: i64 = 40;
+/// A shared machine can run at half its speed for a second, which must not decide the medians. So the rounds are spread
+/// out, but in bursts, since the first after a pause finds the caches cold.
+const ROUNDS_IN_A_BURST: i64 = 8;
+const BURST_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -104,21 +107,24 @@ impl<'a> Scratch<'a> {
 
         // The kinds take turns, so that a busy moment on the machine touches them all alike.
         let mut times = [const { Vec::new() }; 4];
-        let began = Instant::now();
-        let mut round = 0;
-        while round < FEWEST_ROUNDS || began.elapsed() < SHORTEST_MEASUREMENT {
+        let mut bursts = tokio::time::interval(BURST_EVERY);
+        for round in 0..ROUNDS {
+            if round % ROUNDS_IN_A_BURST == 0 {
+                bursts.tick().await;
+            }
+            // Each round changes every head and every cursor, so all have reached this version.
+            let version = Version(round);
             let commits = [
-                self.appends(&tiny, 1),
-                self.appends(&tiny, PARTITIONS),
-                self.appends(&large, LARGE_SEGMENTS),
-                self.cursor_updates(Version(round)),
+                self.appends(&tiny, 1, version),
+                self.appends(&tiny, PARTITIONS, version),
+                self.appends(&large, LARGE_SEGMENTS, version),
+                self.cursor_updates(version),
             ];
             for (times, commit) in times.iter_mut().zip(&commits) {
                 let started = Instant::now();
                 self.store.commit(self.epoch, WriterId::random(), commit).await?;
                 times.push(started.elapsed().as_secs_f64());
             }
-            round += 1;
         }
         let [commit_seconds, many_segments, many_bytes, many_cursors] = times.map(median);
         let each = |seconds: f64, count: usize| (seconds - commit_seconds).max(0.0) / count as f64;
@@ -132,10 +138,10 @@ impl<'a> Scratch<'a> {
         })
     }
 
-    fn appends(&self, frames: &Arc<Frames>, count: usize) -> Commit {
+    fn appends(&self, frames: &Arc<Frames>, count: usize, head_version: Version) -> Commit {
         let append = |partition: &Partition| Append {
             partition: partition.clone(),
-            head_version: Version::default(),
+            head_version,
             checked_up_to: None,
             frames: frames.clone(),
             encoded: None,

@@ -24,7 +24,7 @@ const LAST_WAKEUP_AFTER: Duration = Duration::from_millis(16);
 #[derive(Default)]
 pub(crate) struct Signals {
     wakeup_now: Notify,
-    /// Tells the waiting task that a streak has begun to owe a wake-up, so that it sleeps until that is due.
+    /// Tells the waiting task that a streak owes a wake-up, so that it sleeps until that is due.
     wakeup_deferred: Notify,
     streak: Mutex<Option<Streak>>,
     changes: AtomicU64,

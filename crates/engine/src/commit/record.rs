@@ -131,8 +131,9 @@ impl Recorder {
         let Some(group) = self.catalog.group(take.key.group) else { return };
         let ranges = take.stored_ranges(taken);
         group.change(now, |state| {
-            // A seek has replaced the group that held the reservations. Only the storage knows if it dropped the ranges.
             if state.record().revision != take.revision {
+                // A seek has replaced the group that held the reservations, so there is nothing to release. Only the
+                // storage knows if it dropped the ranges.
                 to_read.push(take.key.into());
                 to_read.extend(ranges.iter().map(|range| RowKey::from(range.key)));
                 return;

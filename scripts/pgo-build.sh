@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Builds target/pgo/freshq with profile-guided optimisation: it builds a freshq that counts what it runs, puts that
+# under load, and builds again with the counts.
+# No profile is kept in the repository, since one fits only the compiler and the source that it was made with.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# This is where rustup puts its LLVM tools.
+PATH=$(rustc --print target-libdir)/../bin:$PATH
+llvm=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+if [[ $(llvm-profdata --version 2>&1) != *"LLVM version $llvm."* ]]; then
+    echo "This needs the llvm-profdata of LLVM $llvm on the path, or: rustup component add llvm-tools" >&2
+    exit 1
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Naming the target keeps the flag away from build scripts and macros.
+host=$(rustc --print host-tuple)
+built=target/pgo/$host/release/freshq
+build_with() {
+    RUSTFLAGS="${RUSTFLAGS:-} $1" cargo build --release --locked --target "$host" --target-dir target/pgo
+}
+
+build_with -Cprofile-generate
+LLVM_PROFILE_FILE=$scratch/%p.profraw scripts/pgo-train.sh "$built"
+llvm-profdata merge --output "$scratch/merged.profdata" "$scratch"/*.profraw
+build_with "-Cprofile-use=$scratch/merged.profdata"
+
+install "$built" target/pgo/freshq
+echo "Built target/pgo/freshq"

@@ -12,7 +12,9 @@ services:
       interval: 2s
       retries: 30
   freshq:
-    build: ..
+    build:
+      context: ..
+      args: { BUILD: plain }
     environment:
       FRESHQ_DATABASE_URL: postgres://freshq:${POSTGRES_PASSWORD:-freshq}@postgres/freshq
       FRESHQ_ALLOW_UNAUTHENTICATED: "true"

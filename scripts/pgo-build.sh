@@ -12,15 +12,24 @@ if [[ $(llvm-profdata --version 2>&1) != *"LLVM version $llvm."* ]]; then
     echo "This needs the llvm-profdata of LLVM $llvm on the path, or: rustup component add llvm-tools" >&2
     exit 1
 fi
+if [ -v CARGO_ENCODED_RUSTFLAGS ]; then
+    echo "This sets CARGO_ENCODED_RUSTFLAGS itself. Unset it, and put your flags in RUSTFLAGS." >&2
+    exit 1
+fi
 
-scratch=$(mktemp -d)
+mkdir -p target/pgo
+scratch=$(mktemp -d "$PWD/target/pgo/scratch.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
-
-# Naming the target keeps the flag away from build scripts and macros.
 host=$(rustc --print host-tuple)
-built=target/pgo/$host/release/freshq
+built=$scratch/$host/release/freshq
+
+# The encoded form lets a path have spaces. Naming the target keeps the flags away from build scripts and macros.
 build_with() {
-    RUSTFLAGS="${RUSTFLAGS:-} $1" cargo build --release --locked --target "$host" --target-dir target/pgo
+    local flags encoded
+    read -ra flags <<<"${RUSTFLAGS:-}"
+    flags+=("$1")
+    encoded=$(IFS=$'\x1f' && echo "${flags[*]}")
+    CARGO_ENCODED_RUSTFLAGS=$encoded cargo build --release --locked --target "$host" --target-dir "$scratch"
 }
 
 build_with -Cprofile-generate
@@ -28,5 +37,5 @@ LLVM_PROFILE_FILE=$scratch/%p.profraw scripts/pgo-train.sh "$built"
 llvm-profdata merge --output "$scratch/merged.profdata" "$scratch"/*.profraw
 build_with "-Cprofile-use=$scratch/merged.profdata"
 
-install "$built" target/pgo/freshq
+mv "$built" target/pgo/freshq
 echo "Built target/pgo/freshq"

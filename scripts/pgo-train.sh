@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the given freshq under the usual loads, on a private PostgreSQL that is removed afterwards.
-# The compiler makes small, and not fast, whatever this leaves out. So a new busy path needs a load here.
+# Code that these loads never run is optimised for size, so a new busy path needs a load here.
 set -euo pipefail
 freshq=${1:?"usage: $0 PROGRAM"}
 
@@ -9,12 +9,15 @@ for setting in "${!FRESHQ_@}"; do
     [ "$setting" = FRESHQ_POSTGRES_BIN ] || unset "$setting"
 done
 
+# Under root, PostgreSQL runs as another user, who must be able to reach its folder.
+umask 022
 scratch=$(mktemp -d)
 chmod 755 "$scratch"
 brokers=()
 
 # A broker writes its profile as it exits. The newest goes first, since the oldest runs the database.
 clean_up() {
+    trap '' INT TERM HUP
     for broker in "${brokers[@]}"; do
         kill "$broker" 2>/dev/null || true
         wait "$broker" || true
@@ -28,7 +31,8 @@ start_broker() {
     local log=$1
     shift
     touch "$log"
-    "$freshq" serve --listen 127.0.0.1:0 "$@" >"$log" 2>&1 &
+    # In a session of its own, it gets no signal but that of clean_up. A second one would leave PostgreSQL running.
+    setsid "$freshq" serve --listen 127.0.0.1:0 "$@" >"$log" 2>&1 &
     brokers=("$!" "${brokers[@]}")
     until grep -q 'is serving' "$log"; do
         kill -0 "$!" 2>/dev/null || { cat "$log" >&2; exit 1; }
@@ -68,7 +72,7 @@ load "${jobs[@]}" --count 50k --unordered
 load "${scatter[@]}" --count 100k --partitions 10k
 load --producers 1 --batch 1 --consumers 1 --count 1k --partitions 1 --rate 300
 
-# The second broker's cache of ids is so small that it has to pack them, and read some back.
+# The second broker has a tiny deduplication cache, so that the code for a full one runs too.
 database=$(grep -om1 'postgres://.*' "$scratch/first")
 start_broker "$scratch/second" --database-url "$database" --dedup-cache-mb 2
 FRESHQ_URL+=,$(url_in "$scratch/second")

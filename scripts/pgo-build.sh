@@ -23,7 +23,8 @@ trap 'rm -rf "$scratch"' EXIT
 host=$(rustc --print host-tuple)
 built=$scratch/$host/release/freshq
 
-# The encoded form lets a path have spaces. Naming the target keeps the flags away from build scripts and macros.
+# Cargo splits the encoded flags at the ASCII unit separator, 0x1f, so a path may have spaces.
+# Naming the target keeps the flags away from build scripts and macros.
 build_with() {
     local flags encoded
     read -ra flags <<<"${RUSTFLAGS:-}"

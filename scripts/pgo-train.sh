@@ -31,11 +31,12 @@ start_broker() {
     local log=$1
     shift
     touch "$log"
-    # In a session of its own, it gets no signal but that of clean_up. A second one would leave PostgreSQL running.
+    # A broker that gets two signals exits without stopping PostgreSQL. With setsid, only clean_up sends it one.
     setsid "$freshq" serve --listen 127.0.0.1:0 "$@" >"$log" 2>&1 &
-    brokers=("$!" "${brokers[@]}")
+    local broker=$!
+    brokers=("$broker" "${brokers[@]}")
     until grep -q 'is serving' "$log"; do
-        kill -0 "$!" 2>/dev/null || { cat "$log" >&2; exit 1; }
+        kill -0 "$broker" 2>/dev/null || { cat "$log" >&2; exit 1; }
         sleep 0.1
     done
 }

@@ -64,7 +64,7 @@ fn simulate_gives_the_worked_example_and_refuses_nonsense() {
 
 #[tokio::test]
 async fn plan_measures_a_database_and_names_what_is_out_of_reach() {
-    let (postgres, broker) = start().await;
+    let (postgres, _broker) = start().await;
     let sample = file(
         (0..500).map(|n| format!("{{\"order\":{n},\"status\":\"shipped from the warehouse\"}}\n")).collect::<String>(),
     );
@@ -79,12 +79,24 @@ async fn plan_measures_a_database_and_names_what_is_out_of_reach() {
         plan["costs"]["isMeasured"] == true && figure("workers") == 10.0 && figure("compressedBytes") < 45.0,
         "{plan}"
     );
-    assert_eq!(broker.get("resources/queues").await["total"], 0);
+    assert_eq!(postgres.sql("select count(*) from freshq.queues").await, "0");
     let complaint = refused(freshq(&["plan", "--partitions", "2", "--file"]).arg(settings.path()));
     assert!(complaint.contains("limit of partitions, 250 a second"), "{complaint}");
     for (text, named) in [("\n", "no payloads"), ("1\n{\n", "line 2")] {
         assert!(refused(freshq(&["plan", "--rate", "1"]).arg(file(text).path())).contains(named));
     }
+}
+
+#[tokio::test]
+async fn an_interrupted_plan_deletes_its_scratch_queue() {
+    let (postgres, _broker) = start().await;
+    let sample = file("1\n");
+    let flags = ["plan", "--rate", "1k", "--database-url", &postgres.url()];
+    let mut plan = Process::start(freshq(&flags).arg(sample.path()));
+    eventually("it has a queue", async || postgres.sql("select count(*) from freshq.queues").await == "1").await;
+    assert!(!plan.stop(Signal::INT).await.success());
+    assert_eq!(postgres.sql("select count(*) from freshq.queues").await, "0");
+    assert!(plan.output().contains("interrupted"), "{}", plan.output());
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use freshq_engine::Storage;
 use freshq_engine::model::{
     Append, Commit, Condition, Cursor, CursorKey, CursorUpdate, Epoch, Frames, GroupId, IdHash, NewQueue, Partition,
@@ -12,9 +12,11 @@ use freshq_engine::model::{
 use freshq_engine::storage::WantedHead;
 use freshq_store::{Store, segment_format};
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::storage::Payloads;
+use crate::signals;
 
 const PARTITIONS: usize = 200;
 const LARGE_SEGMENTS: usize = 16;
@@ -56,16 +58,18 @@ impl Costs {
         (rows(self) / rows(&Self::ASSUMED)).clamp(0.5, 3.0)
     }
 
-    /// Sets the schema up if need be, and works in a scratch queue that it deletes again.
+    /// Sets the schema up if need be, and works in a scratch queue that it deletes again, also after Ctrl-C.
     pub(crate) async fn measure(url: &str, payloads: &Payloads) -> Result<Self> {
         let store = Store::new(url, 1)?;
         store.migrate().await?;
         let epoch = store.changes(WriterId::random(), None).await?.epoch;
         let name = format!("freshq-plan-{:08x}", fastrand::u32(..));
+        // Until here there is nothing to clean up, so a signal ends the process at once.
+        let stop = signals::stop_token()?;
         store.ensure_queues(&[NewQueue::unlisted(Uuid::nil(), &name)]).await?;
         let record = store.queues(None).await?.into_iter().find(|record| record.queue.name == name);
         let queue = record.context(GONE)?.queue.id;
-        let costs = async { Scratch::open(&store, queue).await?.measure(payloads).await }.await;
+        let costs = async { Scratch::open(&store, queue).await?.measure(payloads, &stop).await }.await;
         store.delete_queue(epoch, queue).await?;
         while store.upkeep().empty_trash().await? {}
         costs
@@ -98,7 +102,7 @@ impl<'a> Scratch<'a> {
         Ok(Self { store, epoch: start.epoch, group, partitions })
     }
 
-    async fn measure(&self, payloads: &Payloads) -> Result<Costs> {
+    async fn measure(&self, payloads: &Payloads, stop: &CancellationToken) -> Result<Costs> {
         let zero = Payloads::new(vec![serde_json::value::to_raw_value(&0)?]);
         let tiny = Arc::new(zero.segments(1, 1).next().unwrap_or_default());
         let messages_in_30_kb = (30_000.0 / payloads.mean_bytes).ceil() as usize;
@@ -112,6 +116,8 @@ impl<'a> Scratch<'a> {
             if round % ROUNDS_IN_A_BURST == 0 {
                 bursts.tick().await;
             }
+            // It stops between commits, so that none is still running when the queue is deleted.
+            ensure!(!stop.is_cancelled(), "interrupted");
             // Each round changes every head and every cursor, so all have reached this version.
             let version = Version(round);
             let commits = [

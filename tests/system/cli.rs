@@ -100,6 +100,32 @@ async fn an_interrupted_plan_deletes_its_scratch_queue() {
 }
 
 #[tokio::test]
+async fn plan_deletes_what_a_killed_plan_left_long_ago_and_nothing_else() {
+    let (postgres, mut broker) = start().await;
+    broker.push("freshq-plan-of-a-user", "p", 0..1).await;
+    // The plan has to empty the trash itself.
+    broker.process.stop(Signal::TERM).await;
+    let sample = file("1\n");
+    let plan = || {
+        let mut command = freshq(&["plan", "--rate", "1k", "--database-url", &postgres.url()]);
+        command.arg(sample.path());
+        command
+    };
+    let segments = async || postgres.sql("select count(*) from freshq.segments").await;
+    let mut killed = Process::start(&mut plan());
+    eventually("it has written", async || segments().await != "1").await;
+    killed.stop(Signal::KILL).await;
+
+    run(&mut plan());
+    assert_eq!(postgres.sql("select count(*) from freshq.queues").await, "2", "a recent one may still be in use");
+
+    postgres.sql("update freshq.queues set created_at = created_at - interval '11 minutes'").await;
+    run(&mut plan());
+    assert_eq!(postgres.sql("select string_agg(name, ',') from freshq.queues").await, "freshq-plan-of-a-user");
+    assert_eq!(segments().await, "1");
+}
+
+#[tokio::test]
 async fn bench_checks_its_messages_and_cleans_up_even_when_interrupted() {
     let (_postgres, broker) = start().await;
     let report = json_of(&mut broker.cli(&["bench", "--count", "2550", "--groups", "2", "--scatter"]));

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use freshq_engine::Storage;
 use freshq_engine::model::{
-    Append, Commit, Condition, Cursor, CursorKey, CursorUpdate, Epoch, Frames, GroupId, IdHash, NewQueue, Partition,
-    Progress, QueueId, Version, WriterId,
+    Append, Commit, Condition, Cursor, CursorKey, CursorUpdate, Epoch, Frames, GroupId, IdHash, Partition, Progress,
+    QueueId, Version, WriterId,
 };
 use freshq_engine::storage::WantedHead;
 use freshq_store::{Store, segment_format};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
+use super::scratch_queue::{self, GONE};
 use super::storage::Payloads;
 use crate::signals;
 
@@ -62,21 +62,17 @@ impl Costs {
     pub(crate) async fn measure(url: &str, payloads: &Payloads) -> Result<Self> {
         let store = Store::new(url, 1)?;
         store.migrate().await?;
-        let epoch = store.changes(WriterId::random(), None).await?.epoch;
-        let name = format!("freshq-plan-{:08x}", fastrand::u32(..));
         // Until here there is nothing to clean up, so a signal ends the process at once.
         let stop = signals::stop_token()?;
-        store.ensure_queues(&[NewQueue::unlisted(Uuid::nil(), &name)]).await?;
-        let record = store.queues(None).await?.into_iter().find(|record| record.queue.name == name);
-        let queue = record.context(GONE)?.queue.id;
+        let queue = scratch_queue::create(&store).await?;
         let costs = async { Scratch::open(&store, queue).await?.measure(payloads, &stop).await }.await;
-        store.delete_queue(epoch, queue).await?;
-        while store.upkeep().empty_trash().await? {}
+        if let Err(error) = scratch_queue::clean_up(&store, queue).await {
+            eprintln!("A hidden scratch queue may be left, which a later plan with this database deletes: {error}");
+        }
+        ensure!(!stop.is_cancelled(), "interrupted");
         costs
     }
 }
-
-const GONE: &str = "the scratch queue has gone";
 
 /// A queue to measure in, with one group.
 struct Scratch<'a> {
@@ -116,8 +112,6 @@ impl<'a> Scratch<'a> {
             if round % ROUNDS_IN_A_BURST == 0 {
                 bursts.tick().await;
             }
-            // It stops between commits, so that none is still running when the queue is deleted.
-            ensure!(!stop.is_cancelled(), "interrupted");
             // Each round changes every head and every cursor, so all have reached this version.
             let version = Version(round);
             let commits = [
@@ -127,6 +121,8 @@ impl<'a> Scratch<'a> {
                 self.cursor_updates(version),
             ];
             for (times, commit) in times.iter_mut().zip(&commits) {
+                // It stops between commits, so that none is still running when the queue is deleted.
+                ensure!(!stop.is_cancelled(), "interrupted");
                 let started = Instant::now();
                 self.store.commit(self.epoch, WriterId::random(), commit).await?;
                 times.push(started.elapsed().as_secs_f64());

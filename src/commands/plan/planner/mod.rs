@@ -2,6 +2,7 @@
 
 mod costs;
 mod model;
+mod scratch_queue;
 mod storage;
 
 use std::time::Duration;

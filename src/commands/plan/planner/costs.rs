@@ -20,7 +20,8 @@ use crate::signals;
 
 const PARTITIONS: usize = 200;
 const LARGE_SEGMENTS: usize = 16;
-/// Each writes about half a megabyte.
+const LARGE_SEGMENT_BYTES: usize = 35_000;
+/// Each writes about half a megabyte, before compression.
 const ROUNDS: i64 = 40;
 /// A shared machine can run at half its speed for a second, which must not decide the medians. So the rounds are spread
 /// out, but in bursts, since the first after a pause finds the caches cold.
@@ -99,10 +100,8 @@ impl<'a> Scratch<'a> {
     }
 
     async fn measure(&self, payloads: &Payloads, stop: &CancellationToken) -> Result<Costs> {
-        let zero = Payloads::new(vec![serde_json::value::to_raw_value(&0)?]);
-        let tiny = Arc::new(zero.segments(1, 1).next().unwrap_or_default());
-        let messages_in_30_kb = (30_000.0 / payloads.mean_bytes).ceil() as usize;
-        let large = Arc::new(payloads.segments(messages_in_30_kb, 1).next().unwrap_or_default());
+        let tiny = Arc::new(payloads.segment_of_size(1));
+        let large = Arc::new(payloads.segment_of_size(LARGE_SEGMENT_BYTES));
         let large_bytes = segment_format::encode(&large).len() + size_of::<IdHash>() * large.len();
 
         // The kinds take turns, so that a busy moment on the machine touches them all alike.

@@ -40,20 +40,30 @@ impl Payloads {
     }
 
     /// Segments of `count` messages from all over the sample, with random ids.
-    pub(super) fn segments(&self, count: usize, segments: usize) -> impl Iterator<Item = Frames> {
+    fn segments(&self, count: usize, segments: usize) -> impl Iterator<Item = Frames> {
         let mut random = fastrand::Rng::with_seed(1);
         (0..segments).map(move |index| {
             let mut frames = Frames::default();
             for payload in self.sample.iter().cycle().skip(index * self.len() / segments).take(count) {
-                let id = Uuid::from_u128(random.u128(..)).to_string();
-                frames.push(Frame {
-                    transaction_id: id.as_bytes(),
-                    payload: payload.get().as_bytes(),
-                    ..Frame::default()
-                });
+                push_with_random_id(&mut frames, payload.get().as_bytes(), &mut random);
             }
             frames
         })
+    }
+
+    /// A segment of about this size before compression, however small or large the payloads. The last is cut to fit.
+    pub(super) fn segment_of_size(&self, bytes: usize) -> Frames {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut frames = Frames::default();
+        for payload in self.sample.iter().cycle() {
+            let room = bytes.saturating_sub(frames.as_bytes().len());
+            if room == 0 {
+                break;
+            }
+            let payload = payload.get().as_bytes();
+            push_with_random_id(&mut frames, &payload[..payload.len().min(room)], &mut random);
+        }
+        frames
     }
 
     /// For each message. No payload is used twice in a segment, which would flatter the compression.
@@ -81,5 +91,24 @@ impl Payloads {
             (false, false) => ROW_BYTES + in_chunks(hashes) + in_chunks(frames),
         };
         (segment + INDEX_BYTES) / per_segment
+    }
+}
+
+fn push_with_random_id(frames: &mut Frames, payload: &[u8], random: &mut fastrand::Rng) {
+    let id = Uuid::from_u128(random.u128(..)).to_string();
+    frames.push(Frame { transaction_id: id.as_bytes(), payload, ..Frame::default() });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_has_the_wanted_size_whatever_the_payloads() {
+        for digits in [1, 250, 1_000_000] {
+            let payloads = Payloads::new(vec![RawValue::from_string("1".repeat(digits)).unwrap()]);
+            let size = payloads.segment_of_size(30_000).as_bytes().len();
+            assert!((30_000..30_100).contains(&size), "{size} bytes from payloads of {digits}");
+        }
     }
 }

@@ -102,7 +102,8 @@ async fn an_interrupted_plan_deletes_its_scratch_queue() {
 #[tokio::test]
 async fn plan_deletes_what_a_killed_plan_left_long_ago_and_nothing_else() {
     let (postgres, mut broker) = start().await;
-    broker.push("freshq-plan-of-a-user", "p", 0..1).await;
+    // A user's queue that was only popped is unlisted too.
+    broker.pop("freshq-plan-0000cafe", "").await;
     // The plan has to empty the trash itself.
     broker.process.stop(Signal::TERM).await;
     let sample = file("1\n");
@@ -113,7 +114,7 @@ async fn plan_deletes_what_a_killed_plan_left_long_ago_and_nothing_else() {
     };
     let segments = async || postgres.sql("select count(*) from freshq.segments").await;
     let mut killed = Process::start(&mut plan());
-    eventually("it has written", async || segments().await != "1").await;
+    eventually("it has written", async || segments().await != "0").await;
     killed.stop(Signal::KILL).await;
 
     run(&mut plan());
@@ -121,8 +122,8 @@ async fn plan_deletes_what_a_killed_plan_left_long_ago_and_nothing_else() {
 
     postgres.sql("update freshq.queues set created_at = created_at - interval '11 minutes'").await;
     run(&mut plan());
-    assert_eq!(postgres.sql("select string_agg(name, ',') from freshq.queues").await, "freshq-plan-of-a-user");
-    assert_eq!(segments().await, "1");
+    assert_eq!(postgres.sql("select string_agg(name, ',') from freshq.queues").await, "freshq-plan-0000cafe");
+    assert_eq!(segments().await, "0");
 }
 
 #[tokio::test]

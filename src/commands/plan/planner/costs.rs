@@ -21,7 +21,7 @@ use crate::signals;
 const PARTITIONS: usize = 200;
 const LARGE_SEGMENTS: usize = 16;
 const LARGE_SEGMENT_BYTES: usize = 35_000;
-/// Each writes about half a megabyte, before compression.
+/// Each round writes about half a megabyte, before compression.
 const ROUNDS: i64 = 40;
 /// A shared machine can run at half its speed for a second, which must not decide the medians. So the rounds are spread
 /// out, but in bursts, since the first after a pause finds the caches cold.
@@ -71,6 +71,7 @@ impl Costs {
             eprintln!("A hidden scratch queue may be left, which a later plan with this database deletes: {error}");
         }
         ensure!(!stop.is_cancelled(), "interrupted");
+        signals::exit_on(stop);
         costs
     }
 }
@@ -100,6 +101,7 @@ impl<'a> Scratch<'a> {
     }
 
     async fn measure(&self, payloads: &Payloads, stop: &CancellationToken) -> Result<Costs> {
+        // One message, of one byte.
         let tiny = Arc::new(payloads.segment_of_size(1));
         let large = Arc::new(payloads.segment_of_size(LARGE_SEGMENT_BYTES));
         let large_bytes = segment_format::encode(&large).len() + size_of::<IdHash>() * large.len();

@@ -6,6 +6,7 @@ use freshq_engine::model::{NewQueue, Queue, QueueId, WriterId};
 use freshq_store::Store;
 use uuid::Uuid;
 
+/// This is not the default tenant, so the queue is out of users' way.
 const TENANT: Uuid = Uuid::nil();
 const PREFIX: &str = "freshq-plan-";
 /// A measurement takes seconds, so the plan that made an older queue was killed or lost its database.
@@ -23,10 +24,10 @@ pub(super) async fn create(store: &Store) -> Result<QueueId> {
 /// Deletes this plan's queue and any abandoned ones, with their messages.
 pub(super) async fn clean_up(store: &Store, own: QueueId) -> Result<()> {
     let start = store.changes(WriterId::random(), None).await?;
+    store.delete_queue(start.epoch, own).await?;
     for record in store.queues(None).await? {
         let queue = record.queue;
-        let is_abandoned = is_scratch(&queue) && start.now.since(queue.created_at) > ABANDONED_AFTER_SECONDS;
-        if queue.id == own || is_abandoned {
+        if is_scratch(&queue) && start.now.since(queue.created_at) > ABANDONED_AFTER_SECONDS {
             store.delete_queue(start.epoch, queue.id).await?;
         }
     }
@@ -36,5 +37,6 @@ pub(super) async fn clean_up(store: &Store, own: QueueId) -> Result<()> {
 }
 
 fn is_scratch(queue: &Queue) -> bool {
-    queue.tenant == TENANT && !queue.listed && queue.name.starts_with(PREFIX)
+    let is_random_part = |rest: &str| rest.len() == 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
+    queue.tenant == TENANT && !queue.listed && queue.name.strip_prefix(PREFIX).is_some_and(is_random_part)
 }

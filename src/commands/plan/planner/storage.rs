@@ -18,6 +18,8 @@ const CHUNK_OVERHEAD: f64 = 66.0;
 const PAGE_BYTES: f64 = 8168.0;
 /// Compression is measured on about this much for each size of segment.
 const MEASURED_BYTES: f64 = 1e6;
+/// A segment of a given size takes no more of one payload, so that an odd one cannot decide how well it compresses.
+const MOST_BYTES_OF_A_PAYLOAD: usize = 1000;
 
 /// What a partition itself takes, with a cursor for each group.
 pub(super) fn partition_bytes(groups: u64) -> f64 {
@@ -51,7 +53,7 @@ impl Payloads {
         })
     }
 
-    /// A segment of about this size before compression, however small or large the payloads. The last is cut to fit.
+    /// Adds messages until the segment has this size before compression. Payloads are cut to fit.
     pub(super) fn segment_of_size(&self, bytes: usize) -> Frames {
         let mut random = fastrand::Rng::with_seed(1);
         let mut frames = Frames::default();
@@ -61,7 +63,8 @@ impl Payloads {
                 break;
             }
             let payload = payload.get().as_bytes();
-            push_with_random_id(&mut frames, &payload[..payload.len().min(room)], &mut random);
+            let length = payload.len().min(room).min(MOST_BYTES_OF_A_PAYLOAD);
+            push_with_random_id(&mut frames, &payload[..length], &mut random);
         }
         frames
     }
@@ -110,5 +113,17 @@ mod tests {
             let size = payloads.segment_of_size(30_000).as_bytes().len();
             assert!((30_000..30_100).contains(&size), "{size} bytes from payloads of {digits}");
         }
+    }
+
+    #[test]
+    fn one_odd_payload_hardly_changes_how_a_segment_compresses() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let number = |_| RawValue::from_string(random.u128(..).to_string()).unwrap();
+        let mut sample: Vec<_> = (0..1000).map(number).collect();
+        let stored =
+            |sample: &[_]| segment_format::encode(&Payloads::new(sample.to_vec()).segment_of_size(30_000)).len();
+        let without = stored(&sample);
+        sample.insert(0, RawValue::from_string("1".repeat(40_000)).unwrap());
+        assert!(stored(&sample) > without * 9 / 10);
     }
 }

@@ -1,7 +1,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Process, eventually, file, freshq, refused, run, start};
+use crate::support::{Postgres, Process, eventually, file, freshq, refused, run, start};
 
 fn json_of(command: &mut std::process::Command) -> Value {
     serde_json::from_str(&run(command.arg("--json"))).unwrap()
@@ -62,6 +62,17 @@ fn simulate_gives_the_worked_example_and_refuses_nonsense() {
     );
 }
 
+fn plan_measuring(postgres: &Postgres, sample: &std::path::Path) -> std::process::Command {
+    let mut command = freshq(&["plan", "--rate", "1k", "--database-url", &postgres.url()]);
+    command.arg(sample);
+    command
+}
+
+/// Asks the database, since no route shows a plan's scratch queue.
+async fn queue_count(postgres: &Postgres) -> String {
+    postgres.sql("select count(*) from freshq.queues").await
+}
+
 #[tokio::test]
 async fn plan_measures_a_database_and_names_what_is_out_of_reach() {
     let (postgres, _broker) = start().await;
@@ -79,7 +90,7 @@ async fn plan_measures_a_database_and_names_what_is_out_of_reach() {
         plan["costs"]["isMeasured"] == true && figure("workers") == 10.0 && figure("compressedBytes") < 45.0,
         "{plan}"
     );
-    assert_eq!(postgres.sql("select count(*) from freshq.queues").await, "0");
+    assert_eq!(queue_count(&postgres).await, "0");
     let complaint = refused(freshq(&["plan", "--partitions", "2", "--file"]).arg(settings.path()));
     assert!(complaint.contains("limit of partitions, 250 a second"), "{complaint}");
     for (text, named) in [("\n", "no payloads"), ("1\n{\n", "line 2")] {
@@ -91,11 +102,10 @@ async fn plan_measures_a_database_and_names_what_is_out_of_reach() {
 async fn an_interrupted_plan_deletes_its_scratch_queue() {
     let (postgres, _broker) = start().await;
     let sample = file("1\n");
-    let flags = ["plan", "--rate", "1k", "--database-url", &postgres.url()];
-    let mut plan = Process::start(freshq(&flags).arg(sample.path()));
-    eventually("it has a queue", async || postgres.sql("select count(*) from freshq.queues").await == "1").await;
+    let mut plan = Process::start(&mut plan_measuring(&postgres, sample.path()));
+    eventually("it has a queue", async || queue_count(&postgres).await == "1").await;
     assert!(!plan.stop(Signal::INT).await.success());
-    assert_eq!(postgres.sql("select count(*) from freshq.queues").await, "0");
+    assert_eq!(queue_count(&postgres).await, "0");
     assert!(plan.output().contains("interrupted"), "{}", plan.output());
 }
 
@@ -107,21 +117,17 @@ async fn plan_deletes_what_a_killed_plan_left_long_ago_and_nothing_else() {
     // The plan has to empty the trash itself.
     broker.process.stop(Signal::TERM).await;
     let sample = file("1\n");
-    let plan = || {
-        let mut command = freshq(&["plan", "--rate", "1k", "--database-url", &postgres.url()]);
-        command.arg(sample.path());
-        command
-    };
+    let mut plan = plan_measuring(&postgres, sample.path());
     let segments = async || postgres.sql("select count(*) from freshq.segments").await;
-    let mut killed = Process::start(&mut plan());
+    let mut killed = Process::start(&mut plan);
     eventually("it has written", async || segments().await != "0").await;
     killed.stop(Signal::KILL).await;
 
-    run(&mut plan());
-    assert_eq!(postgres.sql("select count(*) from freshq.queues").await, "2", "a recent one may still be in use");
+    run(&mut plan);
+    assert_eq!(queue_count(&postgres).await, "2", "a recent one may still be in use");
 
     postgres.sql("update freshq.queues set created_at = created_at - interval '11 minutes'").await;
-    run(&mut plan());
+    run(&mut plan);
     assert_eq!(postgres.sql("select string_agg(name, ',') from freshq.queues").await, "freshq-plan-0000cafe");
     assert_eq!(segments().await, "0");
 }

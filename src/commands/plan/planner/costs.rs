@@ -66,7 +66,10 @@ impl Costs {
         // Until here there is nothing to clean up, so a signal ends the process at once.
         let stop = signals::stop_token()?;
         let queue = scratch_queue::create(&store).await?;
-        let costs = async { Scratch::open(&store, queue).await?.measure(payloads, &stop).await }.await;
+        let costs = match Measurement::prepare(&store, queue).await {
+            Ok(measurement) => measurement.run(payloads, &stop).await,
+            Err(error) => Err(error),
+        };
         if let Err(error) = scratch_queue::clean_up(&store, queue).await {
             eprintln!("A hidden scratch queue may be left, which a later plan with this database deletes: {error}");
         }
@@ -76,16 +79,16 @@ impl Costs {
     }
 }
 
-/// A queue to measure in, with one group.
-struct Scratch<'a> {
+/// The group and partitions of the scratch queue, to which the timed commits go.
+struct Measurement<'a> {
     store: &'a Store,
     epoch: Epoch,
     group: GroupId,
     partitions: Vec<Partition>,
 }
 
-impl<'a> Scratch<'a> {
-    async fn open(store: &'a Store, queue: QueueId) -> Result<Self> {
+impl<'a> Measurement<'a> {
+    async fn prepare(store: &'a Store, queue: QueueId) -> Result<Self> {
         let start = store.changes(WriterId::random(), None).await?;
         store.ensure_groups(start.epoch, &[queue], "plan", None).await?;
         let record = store.queues(Some(&[queue])).await?.pop().context(GONE)?;
@@ -100,7 +103,7 @@ impl<'a> Scratch<'a> {
         Ok(Self { store, epoch: start.epoch, group, partitions })
     }
 
-    async fn measure(&self, payloads: &Payloads, stop: &CancellationToken) -> Result<Costs> {
+    async fn run(&self, payloads: &Payloads, stop: &CancellationToken) -> Result<Costs> {
         // One message, of one byte.
         let tiny = Arc::new(payloads.segment_of_size(1));
         let large = Arc::new(payloads.segment_of_size(LARGE_SEGMENT_BYTES));

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use freshq_engine::Storage;
 use freshq_engine::model::{NewQueue, Queue, QueueId, WriterId};
+use freshq_protocol::Time;
 use freshq_store::Store;
 use uuid::Uuid;
 
@@ -24,11 +25,11 @@ pub(super) async fn create(store: &Store) -> Result<QueueId> {
 /// Deletes this plan's queue and any abandoned ones, with their messages.
 pub(super) async fn clean_up(store: &Store, own: QueueId) -> Result<()> {
     let start = store.changes(WriterId::random(), None).await?;
+    // Its own goes first, so that an abandoned one that cannot be deleted does not make it leave another.
     store.delete_queue(start.epoch, own).await?;
     for record in store.queues(None).await? {
-        let queue = record.queue;
-        if is_scratch(&queue) && start.now.since(queue.created_at) > ABANDONED_AFTER_SECONDS {
-            store.delete_queue(start.epoch, queue.id).await?;
+        if is_abandoned(&record.queue, start.now) {
+            store.delete_queue(start.epoch, record.queue.id).await?;
         }
     }
     // A broker would do this, but there may be none yet.
@@ -36,7 +37,13 @@ pub(super) async fn clean_up(store: &Store, own: QueueId) -> Result<()> {
     Ok(())
 }
 
-fn is_scratch(queue: &Queue) -> bool {
-    let is_random_part = |rest: &str| rest.len() == 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
-    queue.tenant == TENANT && !queue.listed && queue.name.strip_prefix(PREFIX).is_some_and(is_random_part)
+fn is_abandoned(queue: &Queue, now: Time) -> bool {
+    let is_scratch = queue.tenant == TENANT && !queue.listed && is_scratch_name(&queue.name);
+    is_scratch && now.since(queue.created_at) > ABANDONED_AFTER_SECONDS
+}
+
+/// Whether `create` could have chosen this name.
+fn is_scratch_name(name: &str) -> bool {
+    let Some(digits) = name.strip_prefix(PREFIX) else { return false };
+    digits.len() == 8 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

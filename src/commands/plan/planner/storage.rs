@@ -18,7 +18,7 @@ const CHUNK_OVERHEAD: f64 = 66.0;
 const PAGE_BYTES: f64 = 8168.0;
 /// Compression is measured on about this much for each size of segment.
 const MEASURED_BYTES: f64 = 1e6;
-/// A segment of a given size takes no more of one payload, so that an odd one cannot decide how well it compresses.
+/// `segment_of_size` cuts longer payloads, so that a single one cannot decide how well the segment compresses.
 const MOST_BYTES_OF_A_PAYLOAD: usize = 1000;
 
 /// What a partition itself takes, with a cursor for each group.

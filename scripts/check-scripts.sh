@@ -8,7 +8,7 @@ mypy --strict --cache-dir /dev/null examples/python
 
 tools=target/node-tools
 npm install --silent --no-audit --no-fund --prefix "$tools" typescript@5 @types/node@20 oxlint@1
-javascript=(crates/broker/src/front/dashboard/assets/app.js examples/javascript/orders.mjs)
+javascript=(crates/broker/src/front/dashboard/assets/*.js examples/javascript/*.mjs)
 "$tools/node_modules/.bin/oxlint" --deny-warnings "${javascript[@]}"
 "$tools/node_modules/.bin/tsc" --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --module esnext \
     --moduleResolution bundler --moduleDetection force --typeRoots "$tools/node_modules/@types" "${javascript[@]}"

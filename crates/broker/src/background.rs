@@ -20,6 +20,8 @@ use crate::upkeep::{self, JournalTrimmer};
 const MONITOR_EVERY: Duration = Duration::from_secs(1);
 const TRIM_JOURNAL_EVERY: Duration = Duration::from_secs(5);
 const CHORES_AT_REST_EVERY: Duration = Duration::from_secs(60);
+/// Failures that come within this long share a statement.
+const SHORTEST_FAILURE_GAP: Duration = Duration::from_millis(20);
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 const SHORTEST_WAKEUP_GAP: Duration = Duration::from_millis(5);
 /// A longer gap would make wake-ups useless, since a broker with a waiting pop reads the journal unasked each 50 ms.
@@ -34,6 +36,8 @@ pub(crate) fn start(services: &Arc<Services>) -> JoinSet<()> {
     let mut loops = Loops { services, tasks: JoinSet::new() };
     loops.supervise("sessions", async |services| services.engine.keep_connected().await);
     loops.supervise("monitor", monitor);
+    loops.supervise("failures", record_failures);
+    loops.supervise("old failures", purge_failures);
     loops.supervise("alerts", send_alerts);
     loops.supervise("sending wake-ups", send_wakeups);
     loops.supervise("hearing wake-ups", hear_wakeups);
@@ -136,6 +140,24 @@ async fn monitor(services: Arc<Services>) {
     loop {
         rounds.next(monitor.round()).await;
         services.telemetry.take_reading();
+    }
+}
+
+async fn record_failures(services: Arc<Services>) {
+    loop {
+        services.engine.failures().added().await;
+        if let Err(error) = services.promises.failures.record().await {
+            services.engine.stats().complain("cannot record why messages failed", &error);
+        }
+        sleep(SHORTEST_FAILURE_GAP).await;
+    }
+}
+
+async fn purge_failures(services: Arc<Services>) {
+    let period = services.config.upkeep.idle_partitions_every;
+    let mut rounds = Rounds::new(&services, period, "the purge of old failures failed");
+    loop {
+        rounds.next_as_leader(upkeep::purge_failures_and_replays(&services.store)).await;
     }
 }
 

@@ -5,9 +5,9 @@
 //! | Module | Job |
 //! |---|---|
 //! | `error`, `ids`, `auth`, `config` | Refusals, the protocol's UUIDs, tokens and settings |
-//! | `admission` | Which pushes get in |
-//! | `promises` | Measures each group, and decides what its promise needs |
-//! | `telemetry`, `upkeep` | This broker's own figures; the chores of the leading broker |
+//! | `admission`, `telemetry` | Which pushes get in; this broker's own figures |
+//! | `promises` | Measures each group, decides what its promise needs, and gathers the facts for its diagnosis |
+//! | `upkeep` | The chores of the leading broker |
 //! | `services` | All those parts, as a request reaches them |
 //! | `views` | What people look at, as typed values |
 //! | `front` | The thin edges: HTTP itself, Queen's protocol and the dashboard |

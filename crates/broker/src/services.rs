@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::admission::Gatekeeper;
 use crate::auth::Verifier;
 use crate::config::Config;
-use crate::promises::Promises;
+use crate::promises::{Promises, Sources};
 use crate::telemetry::Telemetry;
 
 /// Each try holds up the brokers that are running for a moment.
@@ -24,7 +24,7 @@ pub(crate) struct Services {
     pub(crate) engine: Arc<Engine>,
     pub(crate) gatekeeper: Gatekeeper,
     pub(crate) promises: Promises,
-    pub(crate) telemetry: Telemetry,
+    pub(crate) telemetry: Arc<Telemetry>,
     /// None while authentication is off.
     pub(crate) verifier: Option<Verifier>,
     pub(crate) stopping: CancellationToken,
@@ -41,10 +41,13 @@ impl Services {
         }
         migrate(&store).await?;
         let engine = Arc::new(Engine::start(Arc::new(store.clone()), config.engine_settings()).await?);
+        let gatekeeper = Gatekeeper::new(&engine, config.limits.clone());
+        let telemetry = Arc::new(Telemetry::new(&engine));
+        let sources = Sources { refusals: gatekeeper.refusals.clone(), telemetry: telemetry.clone() };
         Ok(Self {
-            gatekeeper: Gatekeeper::new(&engine, config.limits.clone()),
-            promises: Promises::join(&engine, &store, config.alert_webhook.is_some()).await?,
-            telemetry: Telemetry::new(&engine),
+            promises: Promises::join(&engine, &store, sources, config.alert_webhook.is_some()).await?,
+            gatekeeper,
+            telemetry,
             stopping: CancellationToken::new(),
             config,
             store,

@@ -13,6 +13,13 @@ use crate::config::UpkeepConfig;
 use crate::error::Result;
 use crate::promises::{Promises, SAMPLED_SECONDS, Sample};
 
+const FAILURES_KEPT: Duration = Duration::from_secs(7 * 86_400);
+
+pub(crate) async fn purge_failures_and_replays(store: &Store) -> Result<()> {
+    while store.upkeep().purge_failures_and_replays(FAILURES_KEPT).await? {}
+    Ok(())
+}
+
 pub(crate) async fn purge_ids(store: &Store) -> Result<()> {
     while store.upkeep().purge_ids().await? {}
     Ok(())

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::failures::FailureLog;
 use crate::memory::Memory;
 use crate::model::Epoch;
 use crate::signals::Signals;
@@ -34,6 +35,7 @@ pub(crate) struct Resources {
     pub(crate) settings: Settings,
     pub(crate) memory: Memory,
     pub(crate) stats: Stats,
+    pub(crate) failures: FailureLog,
     /// One permit for each pop that may wait.
     pub(crate) parking: Semaphore,
     pub(crate) pop_parked: Notify,
@@ -51,6 +53,7 @@ impl Resources {
             settings,
             memory: Memory::new(settings.buffer_bytes),
             stats: Stats::new(),
+            failures: FailureLog::default(),
             parking: Semaphore::new(settings.max_parked_pops),
             pop_parked: Notify::new(),
             signals: Signals::default(),

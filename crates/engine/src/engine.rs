@@ -13,6 +13,7 @@ use crate::append::{Message, Placed};
 use crate::background;
 use crate::context::{Resources, Settings};
 use crate::error::{Error, Result};
+use crate::failures::FailureLog;
 use crate::group::Terms;
 use crate::memory::Memory;
 use crate::model::{DeadLetterFilter, EarlierTimer, GroupId, Lease, NewQueue, Queue, Schedule, TimerChange};
@@ -222,6 +223,10 @@ impl Engine {
 
     pub fn stats(&self) -> &Stats {
         &self.resources.stats
+    }
+
+    pub fn failures(&self) -> &FailureLog {
+        &self.resources.failures
     }
 
     pub fn settings(&self) -> &Settings {

@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `model` | Plain data, such as `Cursor` and `Commit` |
 //! | `storage` | The trait, and its implementation in memory |
-//! | `memory`, `retry`, `clock`, `calendar`, `due`, `grouping`, `signals`, `stats`, `context` | Bounds and tools that all the rest share |
+//! | `memory`, `retry`, `clock`, `calendar`, `due`, `grouping`, `signals`, `stats`, `failures`, `context` | Bounds and tools that all the rest share |
 //! | `batch` | Lets concurrent requests share a statement |
 //! | `group`, `catalog` | Each group's backlog and the rules of delivery; every queue and group by name |
 //! | `read`, `append` | Reading messages; preparing them to be appended |
@@ -31,6 +31,7 @@ mod context;
 mod due;
 mod engine;
 mod error;
+mod failures;
 mod follow;
 mod group;
 mod grouping;
@@ -49,8 +50,9 @@ pub use catalog::{Catalog, pacing_groups};
 pub use context::Settings;
 pub use engine::Engine;
 pub use error::{Error, Result};
+pub use failures::{Failure, FailureLog};
 pub use follow::JOURNAL_KEPT;
-pub use group::{Backlog, Group, LongestWait, PartitionBacklog, PopLimits, Reading, Stage, Terms};
+pub use group::{Backlog, Group, Handling, LongestWait, PartitionBacklog, PopLimits, Reading, Stage, Terms};
 pub use memory::{Memory, Purpose, Room, SMALL_BYTES, in_proportion_to};
 pub use ops::ack::{Ack, Acked, Refusal};
 pub use ops::admin::{GroupDeletion, GroupName};

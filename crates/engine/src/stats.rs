@@ -16,6 +16,10 @@ pub struct Stats {
     started: Instant,
     work: Mutex<Work>,
     pub completed: Counter,
+    /// Deliveries that failed, those that made a dead letter included.
+    pub failed: Counter,
+    pub dead_lettered: Counter,
+    pub expired_leases: Counter,
     /// Ids that were read from the storage because the deduplication cache lacked them.
     pub ids_read: Counter,
     pub spans_from_cache: Counter,
@@ -57,6 +61,9 @@ impl Stats {
             started: Instant::now(),
             work: Mutex::default(),
             completed: Counter::default(),
+            failed: Counter::default(),
+            dead_lettered: Counter::default(),
+            expired_leases: Counter::default(),
             ids_read: Counter::default(),
             spans_from_cache: Counter::default(),
             spans_from_storage: Counter::default(),

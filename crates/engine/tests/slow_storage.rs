@@ -288,6 +288,7 @@ async fn a_pop_that_does_not_wait_gets_a_staged_message_that_nobody_had_looked_f
         transaction_id: "staged".to_owned(),
         payload: "1".to_owned(),
         deliver_at: None,
+        staged_at: None,
     });
     sleep(Duration::from_secs(1)).await;
     assert_eq!(retained(&storage).await, 1);

@@ -1,7 +1,7 @@
 use freshq_protocol::Promise;
 use serde::{Deserialize, Serialize};
 
-use crate::Observation;
+use crate::observation::Observation;
 
 /// The backlog allowed while nothing is known of the workers' pace.
 const DEPTH_CAP: f64 = 10_000.0;

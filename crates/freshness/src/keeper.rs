@@ -1,8 +1,11 @@
 use freshq_protocol::{Promise, State, Verdict};
 
-use crate::alarm::Alarm;
+use crate::alarm::{Alarm, Signs};
+use crate::gate::Gate;
+use crate::history::Recent;
+use crate::lag::{Rates, lag_seconds};
 use crate::law::Law;
-use crate::{Gate, Observation, Rates, lag_seconds};
+use crate::observation::Observation;
 
 /// Watches over one group's promise.
 #[derive(Clone, Debug, Default)]
@@ -10,9 +13,16 @@ pub struct Keeper {
     law: Law,
     alarm: Alarm,
     rates: Rates,
-    /// Completions and the late ones among them, fading over a minute.
-    completed: f64,
-    late: f64,
+}
+
+/// What a keeper makes of one period.
+#[derive(Clone, Debug)]
+pub struct Response {
+    pub verdict: Verdict,
+    /// It is there if the promise asks for backpressure.
+    pub gate: Option<Gate>,
+    /// Whether more workers have brought no more throughput.
+    pub is_on_plateau: bool,
 }
 
 impl Keeper {
@@ -21,24 +31,21 @@ impl Keeper {
         Self { alarm: Alarm::new(state), ..Self::default() }
     }
 
-    /// The gate is there if the promise asks for backpressure.
-    pub fn observe(&mut self, promise: &Promise, seen: &Observation) -> (Verdict, Option<Gate>) {
+    /// `recent` includes what was `seen`.
+    pub fn observe(&mut self, promise: &Promise, seen: &Observation, recent: &Recent) -> Response {
         self.rates.observe(seen);
-        let fade = (-seen.seconds / 60.0).exp();
-        self.completed = self.completed * fade + seen.completed;
-        self.late = self.late * fade + seen.late;
-
         let advice = self.law.advise(promise, seen);
         let lag = lag_seconds(seen.depth, self.rates.throughput, seen.oldest_seconds);
-        let (state, cause) = self.alarm.update(promise, seen, lag, advice.short);
-        let parts = [cause, advice.reason, Self::caveat(promise).unwrap_or_default()];
+        let judged = self.alarm.update(&Signs { promise, seen, recent, lag, needs_more_than_most: advice.short });
+        let parts = [judged.reason, advice.reason, Self::caveat(promise).unwrap_or_default()];
         let verdict = Verdict {
-            state,
+            state: judged.state,
             reason: parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "),
             desired_workers: advice.workers,
-            on_time_share: if self.completed < 0.5 { 1.0 } else { (1.0 - self.late / self.completed).max(0.0) },
+            on_time_share: recent.on_time_share(promise.max_lag_seconds, seen.depth, seen.oldest_seconds),
         };
-        (verdict, promise.backpressure.then(|| Gate::new(promise, seen, advice.workers, self.law.worker_rate())))
+        let gate = promise.backpressure.then(|| Gate::new(promise, seen, advice.workers, self.law.worker_rate()));
+        Response { verdict, gate, is_on_plateau: advice.is_on_plateau }
     }
 
     /// Nobody is to be called, and no worker started, for a group that was stopped on purpose.
@@ -52,8 +59,8 @@ impl Keeper {
         let react = promise.startup_seconds + 1.0;
         (react > promise.max_lag_seconds).then(|| {
             format!(
-                "adding a worker takes {react} s, longer than the promise, so keep a warm minimum: set minWorkers for \
-                 the peak load"
+                "adding a worker takes {react} s, longer than the promise, so keep a warm minimum: set the fewest \
+                 workers for the peak load"
             )
         })
     }

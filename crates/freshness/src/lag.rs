@@ -1,4 +1,4 @@
-use crate::Observation;
+use crate::observation::Observation;
 
 pub fn next_depth(depth: f64, arrived: f64, finished: f64) -> f64 {
     (depth + arrived - finished).max(0.0)

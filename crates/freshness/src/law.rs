@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use freshq_protocol::Promise;
 
-use crate::Observation;
+use crate::observation::Observation;
 
 /// The estimate of a worker's rate remembers at least this many completions.
 const SAMPLE: f64 = 20.0;
@@ -26,6 +26,7 @@ pub(crate) struct Advice {
     pub(crate) reason: String,
     /// More than the maximum would be needed.
     pub(crate) short: bool,
+    pub(crate) is_on_plateau: bool,
 }
 
 impl Law {
@@ -44,10 +45,13 @@ impl Law {
         };
         let mut short = want > f64::from(promise.max_workers);
         let runnable = self.recent.iter().map(|(_, runnable)| *runnable).max().unwrap_or(seen.runnable_partitions);
+        let mut is_on_plateau = false;
         if workers > runnable.max(1) && seen.depth > f64::from(workers) {
             workers = runnable.max(1);
             short = short && runnable >= promise.max_workers;
             reason = match runnable {
+                // Partitions limit nothing yet while each worker could have another beside it.
+                2.. if seen.workers < runnable => format!("{reason}; add workers, up to {runnable}"),
                 0 => format!("partition {:?} is blocked until its retry is due", seen.oldest_partition),
                 1 => format!(
                     "the backlog is all in partition {:?}, which one worker reads in order",
@@ -57,6 +61,7 @@ impl Law {
             };
         } else if let Some(cap) = self.plateau.cap(promise, seen).filter(|cap| workers > *cap) {
             workers = cap;
+            is_on_plateau = true;
             reason = "more workers brought no more throughput, so something that they share is the limit".to_owned();
         } else if short {
             reason =
@@ -64,7 +69,7 @@ impl Law {
         }
         let workers = workers.min(runnable.max(current).max(1)).clamp(promise.min_workers, promise.max_workers);
         self.desired = Some(workers);
-        Advice { workers, reason, short }
+        Advice { workers, reason, short, is_on_plateau }
     }
 
     fn measure(&mut self, promise: &Promise, seen: &Observation) {

@@ -3,39 +3,27 @@
 //! A [`Keeper`] is given an [`Observation`] each period and answers with the three responses: the
 //! workers wanted, the state to alert on, and the [`Gate`] for producers. The live broker and
 //! [`simulate`] run this same code.
+//!
+//! A [`History`] of the same observations says how the last minute went, and [`diagnose`] turns that and the group's
+//! other [`Facts`] into the causes of its lag.
 
 mod alarm;
+mod diagnosis;
+mod errors;
 mod gate;
+mod history;
 mod keeper;
 mod lag;
 mod law;
+mod observation;
 pub mod simulate;
+pub mod words;
 
+pub use diagnosis::{Backlog, Database, Facts, Pause, Refused, Refuser, diagnose, is_shared};
+pub use errors::{Errors, telling_line};
 pub use gate::Gate;
-pub use keeper::Keeper;
+pub use history::{History, Recent};
+pub use keeper::{Keeper, Response};
 pub use lag::{Rates, lag_seconds, next_depth};
 pub use law::share;
-
-/// One period in the life of a group. Counts are over that period.
-#[derive(Clone, Debug, Default)]
-pub struct Observation {
-    pub seconds: f64,
-    pub depth: f64,
-    pub oldest_seconds: f64,
-    pub arrived: f64,
-    /// Arrivals that backpressure turned away.
-    pub refused: f64,
-    pub completed: f64,
-    /// Of the completed, those that had waited longer than the promise.
-    pub late: f64,
-    /// Time that workers spent on messages.
-    pub busy_seconds: f64,
-    /// Workers that are running.
-    pub workers: u32,
-    /// Whether something is known to start the workers that are asked for.
-    pub elastic: bool,
-    /// The most partitions that had runnable work at once.
-    pub runnable_partitions: u32,
-    /// The partition with the oldest waiting message.
-    pub oldest_partition: String,
-}
+pub use observation::Observation;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use freshq_protocol::Promise;
 use serde::Serialize;
 
-use crate::{Gate, Keeper, Observation, next_depth};
+use crate::{Gate, Keeper, Observation, Recent, next_depth};
 
 /// Steps of the simulation in each second, which is the period of the keeper.
 const TICKS: usize = 4;
@@ -98,9 +98,10 @@ pub fn run(scenario: &Scenario, policy: Policy) -> Outcome {
         outcome.lag_seconds.push(crate::lag_seconds(line.depth, seen.completed, seen.oldest_seconds));
         outcome.workers.push(fleet.size());
         if policy == Policy::Autoscale {
-            let (verdict, next_gate) = keeper.observe(promise, &seen);
-            fleet.resize(verdict.desired_workers.into(), now + promise.startup_seconds);
-            gate = next_gate;
+            // Nothing fails here.
+            let response = keeper.observe(promise, &seen, &Recent::default());
+            fleet.resize(response.verdict.desired_workers.into(), now + promise.startup_seconds);
+            gate = response.gate;
         }
     }
     let overdue = arrivals.len() as f64 - promise.max_lag_seconds;

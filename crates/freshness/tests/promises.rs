@@ -1,5 +1,5 @@
 use freshq_freshness::simulate::{self, Policy, Scenario};
-use freshq_freshness::{Keeper, Observation, share};
+use freshq_freshness::{Keeper, Observation, Recent, share};
 use freshq_protocol::{Promise, State};
 
 const PROMISE: Promise =
@@ -60,7 +60,14 @@ fn a_gradual_overload_is_at_risk_before_it_is_broken_and_does_not_flap() {
     let rising = (0..40).map(|second| f64::from(second) * 0.15);
     let hovering = (0..20).map(|second| if second % 2 == 0 { 4.9 } else { 5.1 });
     let mut state = |oldest_seconds| {
-        keeper.observe(&PROMISE, &Observation { oldest_seconds, ..busy(4, 80.0, 80.0 * oldest_seconds) }).0.state
+        keeper
+            .observe(
+                &PROMISE,
+                &Observation { oldest_seconds, ..busy(4, 80.0, 80.0 * oldest_seconds) },
+                &Recent::default(),
+            )
+            .verdict
+            .state
     };
     let mut states: Vec<_> = rising.chain(hovering).chain([0.0; 5]).map(&mut state).collect();
     states.dedup();
@@ -74,7 +81,7 @@ fn growth_stops_when_throughput_does_not_follow() {
     let promise = Promise { max_workers: 1000, ..PROMISE };
     for second in 1..30 {
         let seen = Observation { arrived: 100.0, ..busy(workers, 80.0, 20.0 * f64::from(second)) };
-        workers = keeper.observe(&promise, &seen).0.desired_workers;
+        workers = keeper.observe(&promise, &seen, &Recent::default()).verdict.desired_workers;
     }
     assert!(workers < 40, "{workers}");
 }
@@ -83,7 +90,7 @@ fn growth_stops_when_throughput_does_not_follow() {
 fn a_group_scales_to_zero_only_when_idle_and_wakes_for_one_message() {
     let mut keeper = Keeper::default();
     let promise = Promise { min_workers: 0, ..PROMISE };
-    let mut desired = |seen: Observation| keeper.observe(&promise, &seen).0.desired_workers;
+    let mut desired = |seen: Observation| keeper.observe(&promise, &seen, &Recent::default()).verdict.desired_workers;
     assert!(desired(busy(2, 40.0, 1.0)) > 0);
     assert_eq!((0..30).map(|_| desired(busy(0, 0.0, 0.0))).last(), Some(0));
     assert_eq!(desired(busy(0, 0.0, 1.0)), 1);

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupStatus, QueueSettings, QueueSummary};
+use crate::{Diagnosis, GroupStatus, QueueSettings, QueueSummary};
 
 /// How a queue is set.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -42,11 +42,13 @@ pub struct GroupReport {
     /// By itself, or with its queue.
     #[serde(default)]
     pub paused: bool,
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
 }
 
 impl GroupReport {
     pub fn new(status: GroupStatus, paused: bool) -> Self {
-        Self { status, paused }
+        Self { status, paused, diagnosis: Diagnosis::default() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod controls;
+mod diagnosis;
 mod later;
 pub mod limits;
 mod messages;
@@ -12,6 +13,7 @@ mod time;
 
 pub use admin::*;
 pub use controls::*;
+pub use diagnosis::*;
 pub use later::*;
 pub use messages::*;
 pub use options::QueueOptions;

@@ -136,3 +136,19 @@ pub struct HeartbeatReply {
     /// This process's share of the desired workers; null if the group has no promise.
     pub workers: Option<u32>,
 }
+
+/// What a program that starts and stops consumers tells about itself, twice a second. The consumers are measured apart.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ScalerHeartbeat {
+    /// Names the process.
+    pub scaler: u64,
+    #[serde(default)]
+    pub leaving: bool,
+}
+
+impl ScalerHeartbeat {
+    pub fn new(scaler: u64, leaving: bool) -> Self {
+        Self { scaler, leaving }
+    }
+}

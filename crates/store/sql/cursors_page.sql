@@ -4,7 +4,7 @@ from unnest($1, $2) wanted(queue, group_id),
     lateral (select g.start_at from freshq.groups g where g.id = wanted.group_id) g,
     lateral (
         select p.name,
-            open.count + head.next - standing.position - freshq.count_cancelled(p.id, standing.position) as lag,
+            open.count + head.next - standing.position - freshq.count_not_for(wanted.group_id, p.id, standing.position) as lag,
             greatest(stored.consumed - open.count, 0) as consumed,
             case when stored.lease <> 0 and stored.until > now() then stored.lease end as lease,
             (select s.at from freshq.segments s where s.partition = p.id and s.next > least(standing.position, open.first)

@@ -10,3 +10,4 @@ where q.tenant = $1
     and ($8 is null or letter.id > $8)
     and ($9 is null or letter.failed_at >= $9)
     and ($10 is null or letter.failed_at <= $10)
+    and ($11 is null or letter.id <= $11)

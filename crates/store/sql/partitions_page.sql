@@ -11,7 +11,7 @@ from (select * from freshq.partitions p where p.queue = $1 and p.name > $3 order
     cross join freshq.head(p.id) head
     left join lateral (
         select least(standing.position, open.first) as first,
-            open.count + head.next - standing.position - freshq.count_cancelled(p.id, standing.position) as pending,
+            open.count + head.next - standing.position - freshq.count_not_for(g.id, p.id, standing.position) as pending,
             case when stored.lease <> 0 and stored.until > now() then stored.lease_end - stored.position
                 else open.leased end as leased
         from freshq.groups g

@@ -10,7 +10,7 @@ with page as (
 ), sized as (
     select *, octet_length(payload) + octet_length(transaction_id) as bytes from page
 )
-select id, tenant, queue, partition, transaction_id, payload, deliver_at
+select id, tenant, queue, partition, transaction_id, payload, deliver_at, staged_at
 from (select *, sum(bytes) over (order by id rows unbounded preceding) - bytes as bytes_before from sized) running
 where bytes_before < 4 << 20
 order by id

@@ -1,12 +1,14 @@
 //! The engine's storage on PostgreSQL, and the only part of freshq that knows SQL.
 //!
 //! [`Store`] implements the engine's `Storage`. What only a broker needs stands beside it: [`Listings`] for people,
-//! [`Upkeep`] for the tables' own chores, [`Alerts`] for the webhook and [`Peers`] for the other brokers.
+//! [`Upkeep`] for the tables' own chores, [`Failures`] for messages' errors, [`Alerts`] for the webhook
+//! and [`Peers`] for the other brokers.
 //!
 //! Every call is one statement that commits by itself, and none relies on state in its connection.
 
 mod alerts;
 mod database;
+mod failures;
 mod later;
 mod listings;
 mod migrate;
@@ -18,11 +20,13 @@ mod upkeep;
 
 pub use alerts::{Alert, Alerts, StateChange};
 pub use database::{PoolStatus, check_url};
+pub use failures::{FailureRecord, Failures};
 pub use later::{FoundTimer, ScheduleListing, ScheduleSearch, TimerListing};
 pub use listings::{
-    CursorCount, CursorListing, Ending, Listings, MessageKey, MessageSearch, MessageStatus, Page, PartitionListing,
-    QueueSize,
+    CursorCount, CursorListing, Ending, IdSearch, ListPlace, Listings, MessageKey, MessageSearch, MessageStatus, Page,
+    PartitionListing, QueueSize, SeekEffect,
 };
 pub use peers::Peers;
+pub use storage::dead_letters::DeadLetterCount;
 pub use store::Store;
 pub use upkeep::{JournalPlace, QueueSample, Upkeep};

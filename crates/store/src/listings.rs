@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
 
 use crate::database::{Class, Database, Param, column, index_of, sql_time};
-use crate::storage::{dead_letters, positions};
+use crate::storage::dead_letters::{self, DeadLetterCount};
+use crate::storage::positions;
 
 pub struct Listings<'a>(pub(crate) &'a Database);
 
@@ -31,9 +32,9 @@ pub struct MessageKey {
 }
 
 /// How a message ended, other than by being completed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    DeadLetter,
+    DeadLetter { group: String, retries: u32 },
     Cancelled,
 }
 
@@ -95,6 +96,30 @@ pub struct MessageSearch<'a> {
     pub from: Time,
     pub to: Time,
     pub status: Option<MessageStatus>,
+    pub after: Option<ListPlace>,
+}
+
+/// A message's place among those that are listed. The greatest comes first.
+#[derive(Clone, Copy, Debug)]
+pub struct ListPlace {
+    pub created_at: Time,
+    pub partition: PartitionId,
+    pub offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct IdSearch<'a> {
+    pub queues: &'a [QueueId],
+    pub partition: Option<PartitionId>,
+    pub partition_name: Option<&'a str>,
+    pub id: IdHash,
+}
+
+/// What moving a group to a time would do, in messages.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct SeekEffect {
+    pub skipped: u64,
+    pub repeated: u64,
 }
 
 impl Listings<'_> {
@@ -135,7 +160,7 @@ impl Listings<'_> {
     }
 
     /// Spans that hold at least the newest `count` messages that match, newest first. Each lies within one segment.
-    pub async fn newest_messages(&self, search: MessageSearch<'_>, count: u32) -> StorageResult<Vec<Span>> {
+    pub async fn newest_messages(&self, search: MessageSearch<'_>, count: usize) -> StorageResult<Vec<Span>> {
         let status = search.status.map(|status| match status {
             MessageStatus::Pending => "pending",
             MessageStatus::Processing => "processing",
@@ -147,38 +172,42 @@ impl Listings<'_> {
             &sql_time(search.from),
             &sql_time(search.to),
             &status,
-            &i64::from(count),
+            &(count as i64),
+            &search.after.map(|place| sql_time(place.created_at)),
+            &search.after.map(|place| place.partition.0),
+            &search.after.map(|place| place.offset.0),
         ];
-        let rows = self.0.query(Class::Listings, include_str!("../sql/messages_newest.sql"), &params).await?;
-        let read = |row: &Row| Span {
-            partition: PartitionId(row.get("partition")),
-            from: Offset(row.get("low")),
-            to: Offset(row.get("high")),
-        };
-        Ok(rows.iter().map(read).collect())
+        self.spans(include_str!("../sql/messages_newest.sql"), &params).await
     }
 
-    /// The newest message with this id.
-    pub async fn find_message(&self, partition: PartitionId, id: IdHash) -> StorageResult<Option<Offset>> {
-        let sql = include_str!("../sql/message_find.sql");
-        let rows = self.0.query(Class::Listings, sql, &[&partition.0, &&id.0[..]]).await?;
-        Ok(rows.first().map(|row| Offset(row.get(0))))
+    /// A span for each of the newest messages with an id, newest first.
+    pub async fn messages_with_id(&self, search: IdSearch<'_>, most: u32) -> StorageResult<Vec<Span>> {
+        let params: [&dyn Param; _] = [
+            &column(search.queues, |id| id.0),
+            &search.partition.map(|id| id.0),
+            &search.partition_name,
+            &&search.id.0[..],
+            &i64::from(most),
+        ];
+        self.spans(include_str!("../sql/messages_with_id.sql"), &params).await
     }
 
-    /// One for each message.
-    pub async fn endings(&self, messages: &[MessageKey]) -> StorageResult<Vec<Option<Ending>>> {
+    /// Those of each message.
+    pub async fn endings(&self, messages: &[MessageKey]) -> StorageResult<Vec<Vec<Ending>>> {
         let partitions = column(messages, |message| message.partition.0);
         let offsets = column(messages, |message| message.offset.0);
         let ids = column(messages, |message| &message.id.0[..]);
         let sql = r#"
             with wanted as (select * from unnest($1, $2, $3) with ordinality wanted(partition, "offset", hash, ordinal))
-            select ordinal, true as is_dead from wanted join freshq.dead_letters using (partition, hash, "offset")
+            select ordinal, group_name, retries from wanted join freshq.dead_letters using (partition, hash, "offset")
             union all
-            select ordinal, false from wanted join freshq.cancelled using (partition, "offset")"#;
-        let mut endings = vec![None; messages.len()];
+            select ordinal, null, null from wanted join freshq.cancelled using (partition, "offset")"#;
+        let mut endings = vec![Vec::new(); messages.len()];
         for row in self.0.query(Class::Listings, sql, &[&partitions, &offsets, &ids]).await? {
-            let ending = if row.get("is_dead") { Ending::DeadLetter } else { Ending::Cancelled };
-            endings[index_of(row.get("ordinal"))] = Some(ending);
+            endings[index_of(row.get("ordinal"))].push(match row.get("group_name") {
+                Some(group) => Ending::DeadLetter { group, retries: row.get::<_, i32>("retries") as u32 },
+                None => Ending::Cancelled,
+            });
         }
         Ok(endings)
     }
@@ -193,7 +222,7 @@ impl Listings<'_> {
         dead_letters::newest_first(self.0, filter, limit, offset).await
     }
 
-    pub async fn count_dead_letters(&self, filter: &DeadLetterFilter<'_>) -> StorageResult<u64> {
+    pub async fn count_dead_letters(&self, filter: &DeadLetterFilter<'_>) -> StorageResult<DeadLetterCount> {
         dead_letters::count(self.0, filter).await
     }
 
@@ -221,6 +250,27 @@ impl Listings<'_> {
 
     pub async fn database_facts(&self) -> StorageResult<DatabaseFacts> {
         Ok(self.rows(include_str!("../sql/database_facts.sql"), &[]).await?.pop().unwrap_or_default())
+    }
+
+    pub async fn is_read_only(&self) -> StorageResult<bool> {
+        self.0.value(Class::Listings, "select current_setting('transaction_read_only')::bool", &[]).await
+    }
+
+    pub async fn seek_effect(&self, group: GroupId, to: Time) -> StorageResult<SeekEffect> {
+        Ok(self
+            .rows(include_str!("../sql/seek_effect.sql"), &[&group.0, &sql_time(to)])
+            .await?
+            .pop()
+            .unwrap_or_default())
+    }
+
+    async fn spans(&self, sql: &str, params: &[&dyn Param]) -> StorageResult<Vec<Span>> {
+        let read = |row: &Row| Span {
+            partition: PartitionId(row.get("partition")),
+            from: Offset(row.get("low")),
+            to: Offset(row.get("high")),
+        };
+        Ok(self.0.query(Class::Listings, sql, params).await?.iter().map(read).collect())
     }
 
     async fn rows<T: DeserializeOwned>(&self, sql: &str, params: &[&dyn Param]) -> StorageResult<Vec<T>> {

@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use crate::alerts::Alerts;
 use crate::database::{Class, Database, PoolStatus};
+use crate::failures::Failures;
 use crate::listings::Listings;
 use crate::migrate::migrate;
 use crate::peers::Peers;
@@ -52,6 +53,10 @@ impl Store {
 
     pub fn upkeep(&self) -> Upkeep<'_> {
         Upkeep(&self.database)
+    }
+
+    pub fn failures(&self) -> Failures<'_> {
+        Failures(&self.database)
     }
 
     pub fn alerts(&self) -> Alerts<'_> {

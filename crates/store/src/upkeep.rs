@@ -21,7 +21,7 @@ pub struct QueueSample {
 }
 
 impl Upkeep<'_> {
-    /// Removes some partitions that have been empty for `idle`. Like the next two, it says whether there were any.
+    /// Removes some partitions that have been empty for `idle`. Like the next three, it says whether there were any.
     pub async fn remove_idle_partitions(&self, idle: Duration) -> StorageResult<bool> {
         let sql = "select freshq.remove_idle_partitions(make_interval(secs => $1)) > 0";
         self.0.value(Class::Background, sql, &[&idle.as_secs_f64()]).await
@@ -30,6 +30,11 @@ impl Upkeep<'_> {
     /// Removes ids of deleted messages whose deduplication window has ended.
     pub async fn purge_ids(&self) -> StorageResult<bool> {
         self.0.value(Class::Background, "select freshq.purge_hashes() > 0", &[]).await
+    }
+
+    /// Removes messages' errors that are older than `keep`, and what is noted of replays that have been deleted.
+    pub async fn purge_failures_and_replays(&self, keep: Duration) -> StorageResult<bool> {
+        self.0.value(Class::Background, include_str!("../sql/diagnosis_purge.sql"), &[&keep.as_secs_f64()]).await
     }
 
     /// Removes segments of deleted queues.

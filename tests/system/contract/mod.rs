@@ -170,6 +170,7 @@ impl Fixture {
                 transaction_id: id.to_owned(),
                 payload: "1".to_owned(),
                 deliver_at: None,
+                staged_at: None,
             }),
             Backend::Postgres { server, .. } => {
                 _ = server.sql(&format!("select freshq.push('q', '1', 'a', '{id}', '{TENANT}')")).await

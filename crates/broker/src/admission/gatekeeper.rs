@@ -1,15 +1,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshq_admission::{Admission, BreakerState, Refusal};
 use freshq_engine::model::Queue;
 use freshq_engine::{Engine, Message, Purpose, Room, Session};
+use freshq_freshness::Refuser;
 use uuid::Uuid;
 
 use super::controller::{ControllerStats, stats_of, unlimited};
 use super::gates::Gates;
 use super::limits::RateLimits;
+use super::refusals::Refusals;
 use crate::config::Limit;
 use crate::error::{Error, Result};
 
@@ -20,6 +22,7 @@ pub(crate) struct Gatekeeper {
     engine: Arc<Engine>,
     limits: RateLimits,
     pub(crate) gates: Gates,
+    pub(crate) refusals: Arc<Refusals>,
     /// It limits no rate. Only its breaker counts.
     database: Admission,
 }
@@ -38,6 +41,12 @@ pub(crate) struct Offer<'a> {
 struct Cost {
     at_once: u64,
     delayed: u64,
+}
+
+impl Cost {
+    fn total(&self) -> u64 {
+        self.at_once + self.delayed
+    }
 }
 
 impl Offer<'_> {
@@ -59,7 +68,13 @@ impl Offer<'_> {
 
 impl Gatekeeper {
     pub(crate) fn new(engine: &Arc<Engine>, limits: Vec<Limit>) -> Self {
-        Self { engine: engine.clone(), limits: RateLimits::new(limits), gates: Gates::default(), database: unlimited() }
+        Self {
+            engine: engine.clone(),
+            limits: RateLimits::new(limits),
+            gates: Gates::default(),
+            refusals: Arc::default(),
+            database: unlimited(),
+        }
     }
 
     /// Refuses a push before its body is read, if the database is not keeping up.
@@ -116,14 +131,19 @@ impl Gatekeeper {
         let session = self.engine.session()?;
         let tenant = offer.tenant;
         let mut room = WaitingRoom { engine: &self.engine, room, has_moved: false };
-        for (name, cost) in offer.by_queue() {
-            self.limits.pass(tenant, Some(name), cost.at_once + cost.delayed, || room.move_aside()).await?;
+        let costs = offer.by_queue();
+        let refused = |name: &str, by| self.refusals.count(tenant, name, by, costs[name].total(), Instant::now());
+        for (name, cost) in &costs {
+            let limited = self.limits.pass(tenant, Some(name), cost.total(), || room.move_aside()).await;
+            limited.inspect_err(|_| refused(name, Refuser::RateLimit))?;
             if let Some(queue) = session.catalog().queue_named(tenant, name).filter(|_| cost.at_once > 0) {
-                check_max_size(&session, &queue, cost.at_once).await?;
-                self.gates.pass(&session, &queue, cost.at_once)?;
+                check_max_size(&session, &queue, cost.at_once, |size| refused(name, Refuser::MaxSize(size))).await?;
+                let for_promise = |group: &str| refused(name, Refuser::Backpressure(group.to_owned()));
+                self.gates.pass(&session, &queue, cost.at_once, for_promise)?;
             }
         }
-        self.limits.pass(tenant, None, offer.count(), || room.move_aside()).await
+        let limited = self.limits.pass(tenant, None, offer.count(), || room.move_aside()).await;
+        limited.inspect_err(|_| costs.keys().for_each(|name| refused(name, Refuser::RateLimit)))
     }
 }
 
@@ -145,19 +165,22 @@ impl WaitingRoom<'_> {
     }
 }
 
-async fn check_max_size(session: &Session, queue: &Queue, count: u64) -> Result<()> {
+/// `refused_at` is told the limit, if that refuses the messages.
+async fn check_max_size(session: &Session, queue: &Queue, count: u64, refused_at: impl FnOnce(u64)) -> Result<()> {
     let limit = queue.options.max_size;
     if limit == 0 {
         return Ok(());
     }
     let name = &queue.name;
     if count > limit {
+        refused_at(limit);
         return Err(Error::TooLarge(format!("{count} messages are more than the maxSize of queue {name:?}, {limit}")));
     }
     let pending = Box::pin(session.pending_messages(queue.id)).await?;
     if pending + count <= limit {
         return Ok(());
     }
+    refused_at(limit);
     Err(Error::Throttled {
         reason: format!(
             "queue {name:?} has {pending} pending messages, and {count} more would pass its maxSize of {limit}"

@@ -49,7 +49,14 @@ impl Gates {
         self.0.read().keys().copied().collect()
     }
 
-    pub(super) fn pass(&self, session: &Session, queue: &Queue, cost: u64) -> Result<()> {
+    /// `refused_for` is told the group whose promise refuses the messages.
+    pub(super) fn pass(
+        &self,
+        session: &Session,
+        queue: &Queue,
+        cost: u64,
+        refused_for: impl FnOnce(&str),
+    ) -> Result<()> {
         let gates = self.0.read();
         let Some(OpenGate { admission, terms }) = gates.get(&queue.id) else { return Ok(()) };
         // A batch that is larger than the whole burst gets in when the bucket is full, and is not refused for ever.
@@ -61,6 +68,7 @@ impl Gates {
             return Ok(());
         };
         group.count_refused(cost, session.now());
+        refused_for(group.name());
         Err(Error::Throttled {
             reason: format!(
                 "group {:?} could not keep its promise with more messages in {:?}",

@@ -4,7 +4,9 @@ mod controller;
 mod gatekeeper;
 mod gates;
 mod limits;
+mod refusals;
 
 pub(crate) use controller::ControllerStats;
 pub(crate) use gatekeeper::{Gatekeeper, Offer};
 pub(crate) use gates::{GateTerms, Gates};
+pub(crate) use refusals::{QueueRefusal, Refusals};

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::{Jwk, JwkSet};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, get_current_timestamp};
 use parking_lot::Mutex;
@@ -74,7 +75,7 @@ impl Verifier {
                 jsonwebtoken::decode(token, &key, &self.validation)
             }
         };
-        self.caller(&decoded.map_err(refuse)?.claims)
+        self.caller(&decoded.map_err(refuse_in_words)?.claims)
     }
 
     fn caller(&self, claims: &Claims) -> Result<Caller> {
@@ -104,7 +105,7 @@ impl PublishedKeys {
     }
 
     async fn key_for(&self, token: &str) -> Result<DecodingKey> {
-        let id = jsonwebtoken::decode_header(token).map_err(refuse)?.kid;
+        let id = jsonwebtoken::decode_header(token).map_err(refuse_in_words)?.kid;
         let find = || self.keys.lock().iter().find(|key| id.is_none() || key.common.key_id == id).cloned();
         let kept = if find().is_some() { KEYS_KEPT } else { KEYS_KEPT_WITHOUT_MATCH };
         let is_due = self.asked_at.lock().elapsed() > kept;
@@ -141,6 +142,19 @@ fn validation(auth: &AuthConfig) -> Validation {
         validation.required_spec_claims.insert("aud".to_owned());
     }
     validation
+}
+
+fn refuse_in_words(error: jsonwebtoken::errors::Error) -> Error {
+    match error.kind() {
+        ErrorKind::ExpiredSignature => refuse("it has expired"),
+        ErrorKind::ImmatureSignature => refuse("its time has not come yet"),
+        ErrorKind::InvalidSignature => refuse("it was not signed with this broker's key"),
+        ErrorKind::InvalidAlgorithm => refuse("it was signed with another algorithm than this broker's"),
+        ErrorKind::InvalidIssuer => refuse("it is from another issuer"),
+        ErrorKind::InvalidAudience => refuse("it is for another audience"),
+        ErrorKind::MissingRequiredClaim(claim) => refuse(format!("it lacks the claim {claim}")),
+        _ => refuse("it is damaged, cut short, or no token at all"),
+    }
 }
 
 fn refuse(cause: impl Display) -> Error {

@@ -16,12 +16,10 @@ const MOST_COUNTED_PARTITIONS: usize = 10_000;
 #[derive(Clone, Default)]
 pub(crate) struct DueBacklog {
     pub(crate) depth: u64,
-    pub(crate) leased: u64,
     pub(crate) oldest_seconds: f64,
-    pub(crate) oldest_partition: String,
-    /// Partitions with a backlog, and those of them that are not held back.
+    /// Partitions with a backlog.
     pub(crate) partitions: usize,
-    pub(crate) runnable: u32,
+    pub(super) shape: freshq_freshness::Backlog,
     pub(crate) is_paused: bool,
 }
 
@@ -30,6 +28,8 @@ struct ToCount {
     /// The index of its group.
     group: usize,
     position: Offset,
+    /// Not all that follows the position need be for this group.
+    most: u64,
     due_before: Moment,
 }
 
@@ -53,7 +53,7 @@ pub(crate) async fn due_backlogs(session: &Session, groups: &[Arc<Group>]) -> Re
     }
     let ends = session.offsets_at(&Vec::from_iter(to_count.iter().map(|one| one.due_before))).await?;
     for (counted, end) in to_count.iter().zip(ends) {
-        backlogs[counted.group].depth += end.map_or(0, |end| counted.position.count_to(end)) as u64;
+        backlogs[counted.group].depth += end.map_or(0, |end| counted.position.count_to(end) as u64).min(counted.most);
     }
     Ok(backlogs)
 }
@@ -61,12 +61,18 @@ pub(crate) async fn due_backlogs(session: &Session, groups: &[Arc<Group>]) -> Re
 /// Adds the group's partitions with due messages to `to_count` while there is room. Returns the depth of the rest.
 fn choose_to_count(group: &Group, index: usize, due_before: Time, to_count: &mut Vec<ToCount>) -> u64 {
     group.oldest_first(|partitions| {
-        let mut due = partitions.take_while(|partition| partition.oldest <= due_before);
+        let old = partitions.take_while(|partition| partition.oldest <= due_before);
+        let mut due = old.filter(|partition| partition.own_depth > 0);
         for partition in due.by_ref().take(MOST_COUNTED_PARTITIONS - to_count.len()) {
             let due_before = Moment { partition: partition.id, time: due_before };
-            to_count.push(ToCount { group: index, position: partition.cursor.position, due_before });
+            to_count.push(ToCount {
+                group: index,
+                position: partition.cursor.position,
+                most: partition.own_depth,
+                due_before,
+            });
         }
-        due.map(|partition| partition.depth).sum()
+        due.map(|partition| partition.own_depth).sum()
     })
 }
 
@@ -75,11 +81,16 @@ impl DueBacklog {
         let longest = whole.longest_wait.as_ref();
         Self {
             depth: whole.depth - whole.resting,
-            leased: whole.leased,
             oldest_seconds: longest.map_or(0.0, |wait| now.since(wait.since)),
-            oldest_partition: longest.map(|wait| wait.partition.to_string()).unwrap_or_default(),
             partitions: whole.partitions,
-            runnable: whole.runnable,
+            shape: freshq_freshness::Backlog {
+                leased: whole.leased,
+                runnable: whole.runnable,
+                known_partitions: whole.known_partitions,
+                oldest_partition: longest.map(|wait| wait.partition.to_string()).unwrap_or_default(),
+                oldest_partition_depth: longest.map_or(0, |wait| wait.partition_depth),
+                blocker_failures: longest.and_then(|wait| wait.blocker_failures),
+            },
             is_paused,
         }
     }

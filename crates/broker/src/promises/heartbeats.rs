@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use freshq_engine::model::{GroupId, IdMap};
-use freshq_protocol::Heartbeat;
+use freshq_protocol::{Heartbeat, ScalerHeartbeat};
 
-use super::report::{Consumer, ConsumerId};
+use super::report::{Consumer, ConsumerId, Seen};
 
 /// A consumer that has missed three heartbeats is gone.
 const LONGEST_SILENCE: Duration = Duration::from_millis(1700);
@@ -15,36 +15,64 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(50);
 /// Past this many in one group, further consumers are not counted.
 const MOST_CONSUMERS: usize = 100_000;
 
-/// The consumers whose heartbeats come to this broker.
+/// The consumers and scalers whose heartbeats come to this broker.
 #[derive(Default)]
 pub(super) struct Heartbeats(IdMap<GroupId, BTreeMap<ConsumerId, Heard>>);
 
 struct Heard {
     at: Instant,
-    consumer: Consumer,
+    sender: Sender,
+}
+
+enum Sender {
+    Consumer(Consumer),
+    Scaler,
 }
 
 impl Heartbeats {
     pub(super) fn hear(&mut self, group: GroupId, beat: &Heartbeat, now: Instant) {
-        let consumers = self.0.entry(group).or_default();
-        let last = consumers.remove(&beat.consumer);
+        let last = self.forget(group, beat.consumer);
         let seconds = last.map_or(FIRST_PERIOD, |last| SHORTEST_PERIOD.max(now - last.at)).as_secs_f64();
-        if !beat.leaving && consumers.len() < MOST_CONSUMERS {
-            let consumer =
-                Consumer { workers: beat.workers, busy: beat.busy_seconds / seconds, autoscale: beat.autoscale };
-            consumers.insert(beat.consumer, Heard { at: now, consumer });
+        let consumer = Consumer { workers: beat.workers, busy: beat.busy_seconds / seconds, autoscale: beat.autoscale };
+        if !beat.leaving {
+            self.remember(group, beat.consumer, Heard { at: now, sender: Sender::Consumer(consumer) });
+        }
+    }
+
+    pub(super) fn hear_scaler(&mut self, group: GroupId, beat: &ScalerHeartbeat, now: Instant) {
+        self.forget(group, beat.scaler);
+        if !beat.leaving {
+            self.remember(group, beat.scaler, Heard { at: now, sender: Sender::Scaler });
         }
     }
 
     /// Forgets those that have fallen silent, and returns the rest.
-    pub(super) fn current(&mut self, now: Instant) -> IdMap<GroupId, BTreeMap<ConsumerId, Consumer>> {
-        self.0.retain(|_, consumers| {
-            consumers.retain(|_, heard| now - heard.at < LONGEST_SILENCE);
-            !consumers.is_empty()
+    pub(super) fn current(&mut self, now: Instant) -> IdMap<GroupId, Seen> {
+        self.0.retain(|_, senders| {
+            senders.retain(|_, heard| now - heard.at < LONGEST_SILENCE);
+            !senders.is_empty()
         });
-        let without_times = |consumers: &BTreeMap<ConsumerId, Heard>| {
-            consumers.iter().map(|(id, heard)| (*id, heard.consumer)).collect()
-        };
-        self.0.iter().map(|(group, consumers)| (*group, without_times(consumers))).collect()
+        let mut by_group = IdMap::<GroupId, Seen>::default();
+        for (group, senders) in &self.0 {
+            let seen = by_group.entry(*group).or_default();
+            for (id, heard) in senders {
+                match heard.sender {
+                    Sender::Consumer(consumer) => _ = seen.consumers.insert(*id, consumer),
+                    Sender::Scaler => _ = seen.scalers.insert(*id),
+                }
+            }
+        }
+        by_group
+    }
+
+    fn forget(&mut self, group: GroupId, id: ConsumerId) -> Option<Heard> {
+        self.0.get_mut(&group)?.remove(&id)
+    }
+
+    fn remember(&mut self, group: GroupId, id: ConsumerId, heard: Heard) {
+        let senders = self.0.entry(group).or_default();
+        if senders.len() < MOST_CONSUMERS {
+            senders.insert(id, heard);
+        }
     }
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use freshq_engine::model::{GroupId, IdMap, IdSet};
 use freshq_engine::{Group, Session};
-use freshq_protocol::{GroupStatus, State, Time};
+use freshq_protocol::{Diagnosis, GroupReport, GroupStatus, State, Time};
 use freshq_store::StateChange;
 use serde_json::json;
 
-use super::backlog::due_backlogs;
+use super::backlog::{DueBacklog, due_backlogs};
+use super::peers::PeerReports;
 use super::report::{GroupDecision, Report, Seen};
 use super::shared::Promises;
+use super::surroundings::{Measured, Surroundings};
 use super::watch::Watch;
 use crate::auth::DEFAULT_TENANT;
 use crate::error::Result;
@@ -26,7 +28,7 @@ pub(super) struct Leader {
 struct Change {
     group: Arc<Group>,
     previous: State,
-    status: GroupStatus,
+    report: GroupReport,
 }
 
 impl Leader {
@@ -42,7 +44,8 @@ impl Leader {
     }
 
     pub(super) async fn decide(&mut self, promises: &Promises, session: &Session, own: &Report) -> Result<()> {
-        let seen = add_up(own, promises.peers.lock().reports());
+        let seen = add_up(own, &mut promises.peers.lock());
+        let surroundings = promises.surroundings();
         self.wake(seen.keys().copied());
         let (groups, unscanned): (Vec<_>, Vec<_>) =
             self.awake_groups(session).into_iter().partition(|group| group.is_scanned());
@@ -57,8 +60,9 @@ impl Leader {
         for (group, backlog) in groups.iter().zip(backlogs) {
             let record = group.record();
             let seen = seen.get(&record.id).unwrap_or(&nothing);
-            let decision = self.watches.entry(record.id).or_default().decide(&record, seen, backlog, own.seconds);
-            changes.extend(Change::of(group, &decision));
+            let watch = self.watches.entry(record.id).or_default();
+            let decision = watch.decide(&record, seen, &backlog, own.seconds, session.now());
+            changes.extend(Change::of(group, &decision, &backlog, &surroundings));
             if decision.is_at_rest(&record) {
                 self.awake.remove(&record.id);
             } else {
@@ -87,38 +91,52 @@ impl Leader {
 }
 
 /// What all brokers saw of each group, as if over the time of this broker's report.
-fn add_up(own: &Report, peers: Vec<Report>) -> IdMap<GroupId, Seen> {
+fn add_up(own: &Report, peers: &mut PeerReports) -> IdMap<GroupId, Seen> {
     let mut sums = own.seen.clone();
-    for report in peers {
-        for (group, seen) in report.seen {
-            let sum = sums.entry(group).or_default();
+    for report in peers.reports() {
+        for (group, seen) in &report.seen {
+            let sum = sums.entry(*group).or_default();
             sum.reading.add(&seen.reading, own.seconds / report.seconds);
-            sum.consumers.extend(seen.consumers);
+            sum.consumers.extend(&seen.consumers);
+            sum.scalers.extend(&seen.scalers);
+            sum.errors.add_all(&seen.errors);
         }
     }
+    peers.mark_used();
     sums
 }
 
 impl Change {
-    fn of(group: &Arc<Group>, decision: &GroupDecision) -> Option<Self> {
+    fn of(
+        group: &Arc<Group>,
+        decision: &GroupDecision,
+        backlog: &DueBacklog,
+        surroundings: &Surroundings,
+    ) -> Option<Self> {
         let record = group.record();
         let verdict = decision.verdict.as_ref().filter(|verdict| verdict.state != record.promise_state)?;
+        let queue = group.queue();
         let status = GroupStatus {
-            queue: group.queue().name.clone(),
+            queue: queue.name.clone(),
             group: record.name.clone(),
             figures: decision.figures,
             promise: record.promise,
             verdict: Some(verdict.clone()),
         };
-        Some(Self { group: group.clone(), previous: record.promise_state, status })
+        let measured = Measured { queue: &queue, group: &record, backlog, recent: &decision.recent };
+        Some(Self {
+            group: group.clone(),
+            previous: record.promise_state,
+            report: surroundings.report(measured, status),
+        })
     }
 
     fn state(&self) -> State {
-        self.status.verdict.as_ref().map(|verdict| verdict.state).unwrap_or_default()
+        self.report.status.verdict.as_ref().map(|verdict| verdict.state).unwrap_or_default()
     }
 
     fn alert(&self, now: Time) -> String {
-        let mut alert = json!(self.status);
+        let mut alert = json!(self.report);
         alert["previousState"] = json!(self.previous);
         alert["at"] = json!(now);
         let tenant = self.group.queue().tenant;
@@ -129,11 +147,12 @@ impl Change {
     }
 
     fn log(&self) {
-        let GroupStatus { queue, group, verdict, .. } = &self.status;
+        let GroupStatus { queue, group, verdict, .. } = &self.report.status;
+        let Diagnosis { cause, remedy, .. } = &self.report.diagnosis;
         let reason = verdict.as_ref().map(|verdict| &verdict.reason);
         match self.state() {
             State::Kept => tracing::info!(queue, group, reason, "promise kept"),
-            state => tracing::warn!(queue, group, reason, "promise {state}"),
+            state => tracing::warn!(queue, group, reason, cause, remedy, "promise {state}"),
         }
     }
 }

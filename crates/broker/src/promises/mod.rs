@@ -6,16 +6,18 @@
 mod alerts;
 mod backlog;
 mod decisions;
+mod failures;
 mod heartbeats;
 mod leader;
 mod monitor;
 mod peers;
 mod report;
 mod shared;
+mod surroundings;
 mod watch;
 
 pub(crate) use alerts::Webhook;
 pub(crate) use backlog::{DueBacklog, due_backlogs};
 pub(crate) use decisions::{SAMPLED_SECONDS, Sample};
 pub(crate) use monitor::Monitor;
-pub(crate) use shared::Promises;
+pub(crate) use shared::{Promises, Sources};

@@ -1,15 +1,15 @@
 //! The round that each broker makes once a second. It looks only at the groups in which something is happening.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use freshq_engine::model::{GroupId, IdMap, IdSet, QueueId};
 use freshq_engine::{Activity, Reading, Session};
 use freshq_freshness::Gate;
-use serde_json::json;
 
 use super::leader::Leader;
-use super::report::{GroupDecision, Report, Seen};
+use super::report::{GroupDecision, Report};
 use super::shared::Promises;
 use crate::admission::{GateTerms, Gates};
 use crate::error::Result;
@@ -17,6 +17,8 @@ use crate::error::Result;
 /// A broker that is alone and at rest skips its rounds for this long, so it makes every fifth. A starting broker looks a
 /// little further back for reports, and the engine waits a little longer before it reads the journal unasked.
 const LONGEST_REST: Duration = Duration::from_millis(4500);
+/// A leader that has gone is missed only after so many rounds.
+const ROUNDS_TO_MISS_A_LEADER: usize = 5;
 
 pub(crate) struct Monitor<'a> {
     promises: &'a Promises,
@@ -26,6 +28,8 @@ pub(crate) struct Monitor<'a> {
     /// The session of the last round.
     session: Weak<Session>,
     leader: Option<Leader>,
+    /// The latest reports to another leader, oldest first. If this broker takes over, those were never read.
+    reports_as_follower: VecDeque<Report>,
     last_round: Instant,
     /// When the last round that was not skipped had sent its report.
     reported_at: Option<Instant>,
@@ -48,6 +52,7 @@ impl<'a> Monitor<'a> {
             hears_wakeups,
             session: Weak::new(),
             leader: None,
+            reports_as_follower: VecDeque::new(),
             last_round: Instant::now(),
             reported_at: None,
             changed_queues: IdSet::default(),
@@ -69,11 +74,12 @@ impl<'a> Monitor<'a> {
         self.changed_queues.extend(activity.iter().map(|active| active.queue));
         let mut report = self.own_report(&activity);
         if promises.is_leader() {
+            self.reports_as_follower.drain(..).rev().for_each(|earlier| report.extend_back(earlier));
             let leader = self.leader.get_or_insert_with(|| Leader::new(&session));
             leader.wake(activity.iter().map(|active| active.group));
             leader.decide(promises, &session, &report).await?;
         } else {
-            self.leader = None;
+            self.follow(&report);
         }
         promises.decisions.lock().take_samples(session.now());
         let decisions = promises.latest_decisions();
@@ -85,12 +91,21 @@ impl<'a> Monitor<'a> {
         } else if self.leader.is_some() {
             report.decisions = Some(decisions);
         }
-        promises.store.peers().report(session.writer(), &json!(report).to_string()).await?;
+        promises.send_report(&session, &report).await?;
         if promises.brokers() > 1 {
             promises.store.peers().wake(promises.broker_id).await?;
         }
         self.reported_at = Some(Instant::now());
         Ok(())
+    }
+
+    fn follow(&mut self, report: &Report) {
+        self.leader = None;
+        self.promises.peers.lock().mark_used();
+        if self.reports_as_follower.len() == ROUNDS_TO_MISS_A_LEADER {
+            self.reports_as_follower.pop_front();
+        }
+        self.reports_as_follower.push_back(report.clone());
     }
 
     /// With a promise there is no rest, since only the journal tells of messages that were pushed in SQL.
@@ -113,6 +128,7 @@ impl<'a> Monitor<'a> {
         if !self.session.ptr_eq(&Arc::downgrade(session)) {
             self.session = Arc::downgrade(session);
             self.leader = None;
+            self.reports_as_follower.clear();
             self.changed_queues.extend(self.gates.queues());
         }
     }
@@ -120,14 +136,21 @@ impl<'a> Monitor<'a> {
     fn own_report(&mut self, activity: &[Activity]) -> Report {
         let now = Instant::now();
         let seconds = (now - std::mem::replace(&mut self.last_round, now)).as_secs_f64();
-        let mut seen = IdMap::<GroupId, Seen>::default();
+        let mut seen = self.promises.heartbeats.lock().current(now);
         for active in activity.iter().filter(|active| active.reading != Reading::default()) {
             seen.entry(active.group).or_default().reading = active.reading;
         }
-        for (group, consumers) in self.promises.heartbeats.lock().current(now) {
-            seen.entry(group).or_default().consumers = consumers;
+        for (group, errors) in self.promises.failures.take_errors() {
+            seen.entry(group).or_default().errors = errors;
         }
-        Report { broker: self.promises.broker_id, seconds, seen, decisions: None }
+        Report {
+            broker: self.promises.broker_id,
+            seconds,
+            seen,
+            refusals: self.promises.sources.refusals.recent(now),
+            commit_seconds: self.promises.commit_seconds(),
+            decisions: None,
+        }
     }
 
     fn update_gates(&mut self, session: &Session, decisions: &IdMap<GroupId, GroupDecision>, own: &Report) {

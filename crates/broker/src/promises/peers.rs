@@ -16,6 +16,8 @@ pub(super) struct PeerReports {
 struct Heard {
     at: Instant,
     report: Report,
+    /// Whether a round has passed since.
+    is_used: bool,
 }
 
 impl PeerReports {
@@ -29,7 +31,10 @@ impl PeerReports {
         let reports = texts.iter().filter_map(|text| serde_json::from_str::<Report>(text).ok());
         for mut report in reports.filter(|report| report.broker != self.own_id) {
             decisions = report.decisions.take().filter(|_| report.broker < self.own_id).or(decisions);
-            self.latest.insert(report.broker, Heard { at: now, report });
+            if let Some(unused) = self.latest.remove(&report.broker).filter(|last| !last.is_used) {
+                report.extend_back(unused.report);
+            }
+            self.latest.insert(report.broker, Heard { at: now, report, is_used: false });
         }
         self.latest.retain(|_, heard| now - heard.at < LONGEST_SILENCE);
         decisions
@@ -43,8 +48,13 @@ impl PeerReports {
         self.latest.keys().all(|peer| *peer > self.own_id)
     }
 
-    pub(super) fn reports(&self) -> Vec<Report> {
-        self.latest.values().map(|heard| heard.report.clone()).collect()
+    pub(super) fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.latest.values().map(|heard| &heard.report)
+    }
+
+    /// Until then, a broker's next report adds to its last one, so that nothing in that is lost.
+    pub(super) fn mark_used(&mut self) {
+        self.latest.values_mut().for_each(|heard| heard.is_used = true);
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use freshq_engine::Engine;
 use freshq_engine::model::{GroupId, GroupRecord, IdMap, Queue};
+use freshq_engine::storage::StorageError;
+use freshq_engine::{Engine, Session};
 use freshq_freshness::{Keeper, lag_seconds, share};
-use freshq_protocol::{Figures, GroupStatus, Heartbeat, Promise, State, Time, Verdict};
+use freshq_protocol::{Figures, GroupReport, GroupStatus, Heartbeat, Promise, ScalerHeartbeat, State, Time, Verdict};
 use freshq_store::Store;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -14,10 +15,14 @@ use tokio::sync::Notify;
 
 use super::backlog::DueBacklog;
 use super::decisions::{Decisions, Sample};
+use super::failures::Failures;
 use super::heartbeats::Heartbeats;
 use super::peers::PeerReports;
-use super::report::{BrokerId, GroupDecision, Report};
+use super::report::{BrokerId, ConsumerId, GroupDecision, Report};
+use super::surroundings::{Measured, Surroundings};
+use crate::admission::Refusals;
 use crate::error::{Error, Result};
+use crate::telemetry::Telemetry;
 
 pub(crate) struct Promises {
     pub(super) engine: Arc<Engine>,
@@ -28,11 +33,21 @@ pub(crate) struct Promises {
     pub(super) heartbeats: Mutex<Heartbeats>,
     pub(super) decisions: Mutex<Decisions>,
     pub(super) alert_queued: Notify,
+    pub(super) sources: Sources,
+    pub(crate) failures: Failures,
+    /// What the database said to this broker's last report, if it refused that.
+    write_error: Mutex<Option<String>>,
+}
+
+/// The other parts of the broker that a diagnosis draws on.
+pub(crate) struct Sources {
+    pub(crate) refusals: Arc<Refusals>,
+    pub(crate) telemetry: Arc<Telemetry>,
 }
 
 impl Promises {
     /// Learns of the other brokers, and makes this one known to them.
-    pub(crate) async fn join(engine: &Arc<Engine>, store: &Store, has_webhook: bool) -> Result<Self> {
+    pub(crate) async fn join(engine: &Arc<Engine>, store: &Store, sources: Sources, has_webhook: bool) -> Result<Self> {
         let session = engine.session()?;
         let broker_id = session.now().0;
         let promises = Self {
@@ -44,11 +59,14 @@ impl Promises {
             heartbeats: Mutex::default(),
             decisions: Mutex::default(),
             alert_queued: Notify::new(),
+            sources,
+            failures: Failures::new(engine, store),
+            write_error: Mutex::default(),
         };
         promises.hear(&store.peers().recent_reports().await?);
         let report = Report { broker: broker_id, seconds: 1.0, ..Report::default() };
         // A database that takes no writes just now must not keep a broker from starting.
-        let _ = store.peers().report(session.writer(), &json!(report).to_string()).await;
+        let _ = promises.send_report(&session, &report).await;
         let _ = store.peers().wake(broker_id).await;
         Ok(promises)
     }
@@ -90,8 +108,33 @@ impl Promises {
         Ok(group.promise.map(share_of))
     }
 
-    /// The group's backlog as it is now, with the leader's latest rates and verdict.
-    pub(crate) fn status(&self, queue: &Queue, group: &GroupRecord, backlog: &DueBacklog) -> GroupStatus {
+    /// Returns the scaler's share of the desired workers, if its group has a promise.
+    pub(crate) fn scaler_heartbeat(&self, group: &GroupRecord, beat: &ScalerHeartbeat) -> Option<u32> {
+        let promise = group.promise?;
+        self.heartbeats.lock().hear_scaler(group.id, beat, Instant::now());
+        let decision = self.decisions.lock().latest.get(&group.id).cloned().unwrap_or_default();
+        Some(share_among(desired_workers(&decision, promise), &decision.scalers, beat.scaler))
+    }
+
+    /// What this broker and its peers have seen lately.
+    pub(crate) fn surroundings(&self) -> Surroundings {
+        let mut surroundings = Surroundings::default();
+        surroundings.database.write_error = self.write_error.lock().clone();
+        surroundings.add(&self.sources.refusals.recent(Instant::now()), self.commit_seconds());
+        for report in self.peers.lock().reports() {
+            surroundings.add(&report.refusals, report.commit_seconds);
+        }
+        surroundings
+    }
+
+    /// The group's backlog as it is now, with the leader's latest rates and verdict, and what they come to.
+    pub(crate) fn group_report(
+        &self,
+        queue: &Queue,
+        group: &GroupRecord,
+        backlog: &DueBacklog,
+        surroundings: &Surroundings,
+    ) -> GroupReport {
         let latest = self.decisions.lock().latest.get(&group.id).cloned();
         let is_at_rest = backlog.depth == 0 && group.promise_state == State::Kept;
         let decision = latest.or_else(|| is_at_rest.then(|| GroupDecision::at_rest(group))).unwrap_or_default();
@@ -101,11 +144,24 @@ impl Promises {
             lag_seconds: lag_seconds(backlog.depth as f64, decision.figures.throughput, backlog.oldest_seconds),
             ..decision.figures
         };
-        let verdict = group.promise.map(|promise| match backlog.is_paused {
-            true => Keeper::while_paused(&promise),
-            false => decision.verdict.unwrap_or_else(|| unmeasured(group, promise)),
+        let recent = &decision.recent;
+        let verdict = group.promise.map(|promise| {
+            let on_time_share =
+                recent.on_time_share(promise.max_lag_seconds, backlog.depth as f64, backlog.oldest_seconds);
+            match decision.verdict {
+                _ if backlog.is_paused => Verdict { on_time_share, ..Keeper::while_paused(&promise) },
+                Some(verdict) => verdict,
+                None => unmeasured(group, promise, on_time_share),
+            }
         });
-        GroupStatus { queue: queue.name.clone(), group: group.name.clone(), figures, promise: group.promise, verdict }
+        let status = GroupStatus {
+            queue: queue.name.clone(),
+            group: group.name.clone(),
+            figures,
+            promise: group.promise,
+            verdict,
+        };
+        surroundings.report(Measured { queue, group, backlog, recent }, status)
     }
 
     /// The group's promise has changed, so the last verdict no longer applies.
@@ -127,22 +183,46 @@ impl Promises {
     pub(super) fn latest_decisions(&self) -> IdMap<GroupId, GroupDecision> {
         self.decisions.lock().latest.clone()
     }
+
+    /// A report is the one write that a broker makes whatever its clients do, so it also shows whether writes are taken.
+    pub(super) async fn send_report(&self, session: &Session, report: &Report) -> Result<()> {
+        let outcome = self.store.peers().report(session.writer(), &json!(report).to_string()).await;
+        *self.write_error.lock() = match &outcome {
+            Err(StorageError::Failed(answer)) => Some(format!("the database answers: {answer}")),
+            _ => None,
+        };
+        Ok(outcome?)
+    }
+
+    /// What a commit has taken lately or, if that is longer, what the oldest push has waited for one.
+    pub(super) fn commit_seconds(&self) -> f64 {
+        let mean = self.sources.telemetry.recent().work.four_numbers().commit_millis / 1e3;
+        mean.max(self.engine.last_session().push_delay().as_secs_f64())
+    }
 }
 
-/// The consumers that follow the promise share what the others do not cover, in the order of their ids.
+/// The consumers that follow the promise share what the others do not cover.
 fn workers_for(beat: &Heartbeat, decision: &GroupDecision, promise: Promise) -> u32 {
-    let desired = decision.verdict.as_ref().map_or(promise.min_workers, |verdict| verdict.desired_workers);
-    let others = || decision.autoscalers.iter().filter(|other| **other != beat.consumer);
-    let members = others().count() + 1;
-    let rank = others().filter(|other| **other < beat.consumer).count();
-    share(desired.saturating_sub(decision.fixed_workers), members as u32, rank as u32)
+    let uncovered = desired_workers(decision, promise).saturating_sub(decision.fixed_workers);
+    share_among(uncovered, &decision.autoscalers, beat.consumer)
 }
 
-fn unmeasured(group: &GroupRecord, promise: Promise) -> Verdict {
+fn desired_workers(decision: &GroupDecision, promise: Promise) -> u32 {
+    decision.verdict.as_ref().map_or(promise.min_workers, |verdict| verdict.desired_workers)
+}
+
+/// In the order of their ids. The one that asks need not be among the known members yet.
+fn share_among(workers: u32, known: &[ConsumerId], asking: ConsumerId) -> u32 {
+    let others = || known.iter().filter(|other| **other != asking);
+    let rank = others().filter(|other| **other < asking).count();
+    share(workers, others().count() as u32 + 1, rank as u32)
+}
+
+fn unmeasured(group: &GroupRecord, promise: Promise, on_time_share: f64) -> Verdict {
     Verdict {
         state: group.promise_state,
         reason: Keeper::caveat(&promise).unwrap_or_else(|| "not measured yet".to_owned()),
         desired_workers: promise.min_workers,
-        on_time_share: 1.0,
+        on_time_share,
     }
 }

@@ -1,8 +1,11 @@
 //! What limits a running system, in plain words.
 
+use std::cmp::Reverse;
+
 use bytesize::ByteSize;
-use freshq_engine::model::IdMap;
-use freshq_protocol::{Capacity, DatabaseFacts, Finding, QueueSummary, Work};
+use freshq_freshness::is_shared;
+use freshq_freshness::words::the_group;
+use freshq_protocol::{Capacity, Cause, DatabaseFacts, Finding, QueueSummary, State, Work};
 
 use super::groups::{self, Standing};
 use super::queues;
@@ -21,9 +24,10 @@ pub(crate) async fn capacity(services: &Services, caller: &Caller) -> Result<Cap
     let recent = services.telemetry.recent();
     let brokers = services.promises.brokers();
     let database = services.store.listings().database_facts().await?;
-    let mut findings = of_database(&database, brokers, pool.size);
-    findings.extend(of_load(&recent.work, recent.ids_read));
+    let mut findings = of_surroundings(services, caller).await?;
     findings.extend(of_queues(services, caller).await?);
+    findings.extend(of_database(&database, brokers, pool.size));
+    findings.extend(of_load(&recent.work, recent.ids_read));
     Ok(Capacity {
         work: services.telemetry.totals().work,
         recent: recent.work.four_numbers(),
@@ -36,19 +40,48 @@ pub(crate) async fn capacity(services: &Services, caller: &Caller) -> Result<Cap
     })
 }
 
+/// The causes that groups share, each once. They hold for a queue without groups too.
+async fn of_surroundings(services: &Services, caller: &Caller) -> Result<Vec<Finding>> {
+    let mut surroundings = services.promises.surroundings();
+    // A broker at rest may not have tried to write for some seconds.
+    if services.store.listings().is_read_only().await? {
+        surroundings.database.write_error = Some("the database is read-only.".to_owned());
+    }
+    let mut findings = Vec::from_iter(surroundings.database.unwritable().map(|cause| of_cause("", &cause)));
+    for (_, queues) in surroundings.refusals.iter().filter(|(tenant, _)| caller.sees(**tenant)) {
+        for (queue, refusals) in queues {
+            let subject = format!("Pushes to {queue:?} are refused. ");
+            findings.extend(refusals.iter().map(|refused| of_cause(&subject, &refused.cause(queue))));
+        }
+    }
+    Ok(findings)
+}
+
 async fn of_queues(services: &Services, caller: &Caller) -> Result<Vec<Finding>> {
     let session = services.engine.synced_session().await?;
     let mut visible = session.catalog().all_queues();
     visible.retain(|queue| queue.listed && caller.sees(queue.tenant));
-    let summaries = queues::summaries(services, &session, &visible).await?;
-    let mut findings: Vec<Finding> = summaries.iter().filter_map(of_growth).collect();
-
-    let partitions: IdMap<_, _> =
-        visible.iter().zip(&summaries).map(|(queue, sum)| (queue.id, sum.partitions)).collect();
-    for standing in groups::of_queues(services, &session, &visible).await? {
-        findings.extend(of_partitions(&standing, partitions[&standing.queue.id]));
-    }
+    let mut standings = groups::of_queues(services, &session, &visible).await?;
+    standings.retain(|standing| !standing.is_stray);
+    standings.sort_by_key(|standing| Reverse(standing.state()));
+    let mut findings: Vec<Finding> = standings.iter().flat_map(of_group).collect();
+    findings.extend(queues::summaries(services, &session, &visible).await?.iter().filter_map(of_growth));
     Ok(findings)
+}
+
+fn of_group(standing: &Standing) -> Vec<Finding> {
+    let group = format!("{} on {:?}", the_group(&standing.status.group), standing.status.queue);
+    let subject = match standing.state() {
+        Some(State::AtRisk) => format!("The promise of {group} is at risk. "),
+        Some(state @ (State::Broken | State::Stalled)) => format!("The promise of {group} is {state}. "),
+        Some(State::Kept) | None => format!("For {group}: "),
+    };
+    let own = standing.diagnosis.causes.iter().filter(|cause| !is_shared(cause));
+    own.map(|cause| of_cause(&subject, cause)).collect()
+}
+
+fn of_cause(subject: &str, cause: &Cause) -> Finding {
+    finding(&cause.code, format!("{subject}{}", cause.evidence), cause.remedy_with_command())
 }
 
 fn finding(code: &str, problem: impl Into<String>, remedy: impl Into<String>) -> Finding {
@@ -126,29 +159,6 @@ fn of_growth(queue: &QueueSummary) -> Option<Finding> {
         return Some(finding("unbounded_growth", format!("{grows}, and nothing is ever deleted."), remedy));
     };
     let held = queue.held_back_by.as_ref().filter(|held| held.oldest_seconds > kept.into())?;
-    let problem = format!("{grows}: retention waits for group {:?} on partition {:?}.", held.group, held.partition);
+    let problem = format!("{grows}: retention waits for {} on partition {:?}.", the_group(&held.group), held.partition);
     Some(finding("retention_held_back", problem, "Let that group catch up, seek it to the end, or delete it."))
-}
-
-fn of_partitions(Standing { queue, backlog, status, .. }: &Standing, partitions: u64) -> Option<Finding> {
-    if !queue.ordered || backlog.is_paused {
-        return None;
-    }
-    let workers = u64::from(status.figures.workers);
-    let busy = backlog.partitions as u64;
-    if backlog.depth < backlog.leased + 100 || backlog.oldest_seconds < 1.0 || workers <= busy {
-        return None;
-    }
-    let group = format!("Group {:?} on {:?} has {workers} workers", status.group, status.queue);
-    Some(if partitions < workers {
-        let problem =
-            format!("{group}, but the queue has only {partitions} partitions, and each is read by one at a time.");
-        let remedy = "Push to a partition for each user, order or other key or, if order does not matter, run \
-            `freshq queue set --unordered`.";
-        finding("few_partitions", problem, remedy)
-    } else {
-        let problem =
-            format!("{group}, but its backlog is in {busy} partitions, the oldest in {:?}.", backlog.oldest_partition);
-        finding("hot_partition", problem, "Split that key over several partitions, or make its handler faster.")
-    })
 }

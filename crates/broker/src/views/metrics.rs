@@ -98,6 +98,10 @@ fn add_work(page: &mut Page, services: &Services) {
     page.gauge("freshq_brokers", "Brokers on this database", services.promises.brokers() as f64);
     page.counter("freshq_messages_pushed", "Messages stored", totals.work.messages);
     page.counter("freshq_messages_completed", "Messages completed", totals.completed);
+    let stats = services.engine.stats();
+    page.counter("freshq_messages_failed", "Deliveries that failed", stats.failed.get());
+    page.counter("freshq_messages_dead_lettered", "Messages that became dead letters", stats.dead_lettered.get());
+    page.counter("freshq_leases_expired", "Leases that ran out", stats.expired_leases.get());
     page.counter("freshq_commits", "Commits on the path of messages", totals.work.commits);
     page.counter("freshq_statements", "SQL statements sent", services.store.pool_status().statements);
     page.counter("freshq_dedup_ids_read", "Ids that the dedup cache lacked", totals.ids_read);
@@ -110,7 +114,6 @@ fn add_work(page: &mut Page, services: &Services) {
     page.0.register("freshq_push_duration_seconds", "From a push's body to its reply", telemetry.push_seconds.clone());
     page.0.register("freshq_ack_duration_seconds", "From an ack's body to its reply", telemetry.ack_seconds.clone());
 
-    let stats = services.engine.stats();
     let reads =
         [("cache", stats.spans_from_cache.get() as usize), ("database", stats.spans_from_storage.get() as usize)];
     page.counters("freshq_segment_reads", "Runs of messages read", by("source", reads));
@@ -183,6 +186,13 @@ fn add_groups(page: &mut Page, standings: &[Standing]) {
 
     let paused = shown().map(|standing| (labels(standing), u8::from(standing.backlog.is_paused).into()));
     page.gauges("freshq_group_paused", "1 while the group or its queue is paused", paused);
+
+    let failing = shown().map(|standing| (labels(standing), standing.diagnosis.failure_rate));
+    page.gauges("freshq_group_failure_ratio", "The share of the latest deliveries that failed", failing);
+    let first_cause = |standing: &Standing| {
+        Some(([labels(standing), vec![("cause", standing.diagnosis.cause.clone()?)]].concat(), 1.0))
+    };
+    page.gauges("freshq_group_cause", "1 for what to mend first in a group", shown().filter_map(first_cause));
 
     let mut states = Vec::new();
     for standing in shown() {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use freshq_engine::model::{IdMap, Queue, QueueId};
 use freshq_engine::{Group, Session, pacing_groups};
-use freshq_protocol::{HeldBack, MessageCounts, QueueSummary, SegmentCounts, Time};
+use freshq_protocol::{HeldBack, MessageCounts, QUEUE_MODE, QueueSummary, SegmentCounts, Time};
 use freshq_store::QueueSize;
 use uuid::Uuid;
 
@@ -54,6 +54,30 @@ pub(crate) async fn summaries(
         summaries.push(summary(queue, &groups, &sizes, session.now()));
     }
     Ok(summaries)
+}
+
+/// What waits in a queue.
+pub(crate) struct QueueDepth {
+    pub(crate) queue: Arc<Queue>,
+    /// For the group that is furthest behind, queue mode included. Without groups, all that it retains.
+    pub(crate) depth: u64,
+    /// What waits for queue mode, if named groups read the queue too.
+    pub(crate) in_queue_mode: Option<u64>,
+}
+
+/// One for each queue. It asks the database only about those without groups.
+pub(crate) async fn depths(services: &Services, session: &Session, queues: Vec<Arc<Queue>>) -> Result<Vec<QueueDepth>> {
+    let unread = Vec::from_iter(queues.iter().filter(|queue| session.catalog().group_count(queue.id) == 0).cloned());
+    let sizes = sizes(services, &unread).await?;
+    let mut depths = Vec::with_capacity(queues.len());
+    for queue in queues {
+        let groups = session.scanned_groups(|| session.catalog().groups_of(queue.id)).await?;
+        let retained = sizes.get(&queue.id).map_or(0, |size| size.messages);
+        let queue_mode = groups.iter().find(|group| groups.len() > 1 && &**group.name() == QUEUE_MODE);
+        let depth = groups.iter().map(|group| group.depth()).max().unwrap_or(retained);
+        depths.push(QueueDepth { queue, depth, in_queue_mode: queue_mode.map(|group| group.depth()) });
+    }
+    Ok(depths)
 }
 
 pub(super) async fn sizes(services: &Services, queues: &[Arc<Queue>]) -> Result<IdMap<QueueId, QueueSize>> {

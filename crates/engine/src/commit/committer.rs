@@ -5,7 +5,6 @@ use super::outcome::{Outcome, Outcomes};
 use super::record::Recorder;
 use super::writer::{Gathers, Writer};
 use crate::batch::{Batcher, Job, Limits, Lock};
-use crate::context::Context;
 use crate::error::Result;
 use crate::follow::Follower;
 use crate::memory::SMALL_BYTES;
@@ -18,7 +17,7 @@ const ENCODE_AHEAD_FROM: usize = 8 << 10;
 
 /// Each kind of commit has its own batcher, so that a failure or a delay in one does not touch the others.
 pub(crate) struct Committer {
-    context: Arc<Context>,
+    recorder: Arc<Recorder>,
     /// Pushes, and the claims and acks of ordered queues, whose parts apply each by itself.
     plain: Batcher<Writer>,
     /// Claims and acks that touch an unordered queue. Pushes without a key all go to one partition, which takes one
@@ -38,12 +37,16 @@ impl Committer {
         let batcher =
             |limits, gathers| Batcher::new(&recorder.context, limits, Writer::new(&recorder, follower, gathers));
         Self {
-            context: recorder.context.clone(),
+            recorder: recorder.clone(),
             plain: batcher(Limits::SHARED, Gathers::WhenBusyBesidePeers),
             ranges: batcher(Limits::SHARED, Gathers::Always),
             whole: batcher(Limits::SHARED, Gathers::WhenBusyBesidePeers),
             large: batcher(Limits::EACH_ALONE, Gathers::Never),
         }
+    }
+
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.recorder
     }
 
     /// When this returns, the groups know of what was applied, and have read again the cursors that were stale.
@@ -75,7 +78,7 @@ impl Committer {
         for append in &mut commit.appends {
             let is_worth_it = append.frames.as_bytes().len() >= ENCODE_AHEAD_FROM;
             if is_worth_it && !batcher.is_in_flight(Lock::Head(append.partition.id)) {
-                append.encoded = self.context.storage().encode(&append.frames);
+                append.encoded = self.recorder.context.storage().encode(&append.frames);
             }
         }
     }

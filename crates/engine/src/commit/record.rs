@@ -8,13 +8,14 @@ use freshq_protocol::Time;
 use super::merge::Latest;
 use crate::append::HeadCache;
 use crate::catalog::Catalog;
-use crate::context::Context;
+use crate::context::{Context, Resources};
+use crate::failures::Failure;
 use crate::follow::{Alarms, Positions, RowKey};
 use crate::group::backlog::ClaimEnding;
 use crate::group::{Group, GroupState};
 use crate::model::{
-    Append, Appended, Commit, Cursor, CursorKey, CursorUpdate, IdMap, KeyedRange, Offset, OpenRange, QueueId, RangeKey,
-    RangeUpdate, Segment, Take, Taken, Written,
+    Append, Appended, Commit, Cursor, CursorKey, CursorUpdate, IdHash, IdMap, KeyedRange, Offset, OpenRange, Progress,
+    QueueId, RangeKey, RangeUpdate, Segment, Take, Taken, Written,
 };
 use crate::read::SegmentCache;
 
@@ -58,7 +59,8 @@ impl Recorder {
         let mut to_read = Vec::new();
         for (append, head) in commit.appends.iter().zip(&written.appends) {
             if let Some(head) = head {
-                self.record_append(append, *head, groups.of(append.partition.queue), &mut to_read, now);
+                let is_replay = !commit.replayed.is_empty();
+                self.record_append(append, *head, is_replay, groups.of(append.partition.queue), &mut to_read, now);
             }
         }
         for (update, is_applied) in commit.cursor_updates.iter().zip(&written.cursor_updates) {
@@ -79,14 +81,27 @@ impl Recorder {
                 to_read.push(update.key.into());
             }
         }
+        for letter in &commit.dead_letters {
+            self.note_failure(letter.key, letter.frames.ids()[0], letter.error.clone(), true);
+        }
         self.alarms.note(commit.dues());
         to_read
+    }
+
+    pub(crate) fn note_failure(&self, key: CursorKey, id: IdHash, error: String, is_dead_letter: bool) {
+        let Some(group) = self.catalog.group(key.group) else { return };
+        let Resources { stats, failures, .. } = &*self.context.resources;
+        stats.failed.add(1);
+        stats.dead_lettered.add(is_dead_letter.into());
+        failures.add(Failure { key, queue: group.queue_id(), group: group.name().clone(), id, error });
+        group.change(self.context.now(), |state| state.count_failure(is_dead_letter));
     }
 
     fn record_append(
         &self,
         Append { partition, frames, .. }: &Append,
         head: Appended,
+        is_replay: bool,
         groups: &[Arc<Group>],
         to_read: &mut Vec<RowKey>,
         now: Time,
@@ -98,11 +113,17 @@ impl Recorder {
         let segment =
             Segment { first: head.end.back(frames.len()), created_at: head.created_at, frames: frames.clone() };
         self.segments.keep(partition.id, segment.clone());
-        let tell = |state: &mut GroupState| {
-            state.count_arrivals(frames.len());
-            state.appended(partition, &(segment.first..head.end), head.created_at, now)
-        };
         for group in groups {
+            let for_others = if is_replay { segment.for_others_than(group.name()) } else { Vec::new() };
+            let tell = |state: &mut GroupState| {
+                let excluded: usize = for_others.iter().map(|run| run.start.count_to(run.end)).sum();
+                state.count_arrivals(frames.len() - excluded);
+                let is_known = state.appended(partition, &(segment.first..head.end), head.created_at, now);
+                if excluded > 0 {
+                    state.exclude(partition.id, for_others, now);
+                }
+                is_known
+            };
             if !group.change(now, tell) {
                 to_read.push(CursorKey { group: group.id(), partition: partition.id }.into());
             }
@@ -121,6 +142,7 @@ impl Recorder {
         if !is_exact {
             self.positions.mark_inexact(update.key);
         }
+        self.count_expired(update.progress);
         if update.progress.completed > 0 {
             self.context.stats().completed.add(update.progress.completed);
             self.segments.drop_passed(partition, update.cursor.position, groups.of(group.queue_id()));
@@ -158,11 +180,18 @@ impl Recorder {
             state.ranges_mut().replace(stored, now);
             was_known
         });
+        self.count_expired(update.progress);
         if update.progress.completed > 0 {
             self.context.stats().completed.add(update.progress.completed);
             // Messages that are still open do not count, or one stuck job would keep all after it in the cache.
             self.segments.drop_passed(update.key.cursor.partition, update.base.end(), groups.of(group.queue_id()));
         }
         was_known
+    }
+
+    fn count_expired(&self, progress: Progress) {
+        if progress.expired > 0 {
+            self.context.stats().expired_leases.add(progress.expired);
+        }
     }
 }

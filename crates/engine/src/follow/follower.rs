@@ -32,6 +32,8 @@ pub(crate) struct NewlyStaged {
     pub(crate) first: StagedId,
     /// The snapshot that saw them.
     pub(crate) snapshot: Snapshot,
+    /// They were committed after this time, when this broker last looked and did not find them.
+    pub(crate) unseen_at: Time,
 }
 
 pub(crate) struct Follower {
@@ -84,7 +86,11 @@ impl Follower {
     ) -> Self {
         let state = State {
             writer: WriterId::random(),
-            staged: start.first_staged.map(|first| NewlyStaged { first, snapshot: start.snapshot.clone() }),
+            staged: start.first_staged.map(|first| NewlyStaged {
+                first,
+                snapshot: start.snapshot.clone(),
+                unseen_at: Time::EPOCH,
+            }),
             snapshot: start.snapshot,
             snapshot_time: start.now,
             synced_at: Instant::now(),
@@ -197,7 +203,8 @@ impl Follower {
         let mut state = self.inner.state.lock();
         self.inner.is_pass_due.send_replace(state.staged.is_some());
         if let Some(first) = first_left {
-            state.note_staged(first);
+            let unseen_at = state.snapshot_time;
+            state.note_staged(first, unseen_at);
         }
     }
 
@@ -208,9 +215,10 @@ impl Follower {
 }
 
 impl State {
-    fn note_staged(&mut self, first: StagedId) {
+    fn note_staged(&mut self, first: StagedId, unseen_at: Time) {
         let first = self.staged.as_ref().map_or(first, |earlier| earlier.first.min(first));
-        self.staged = Some(NewlyStaged { first, snapshot: self.snapshot.clone() });
+        let unseen_at = self.staged.as_ref().map_or(unseen_at, |earlier| earlier.unseen_at);
+        self.staged = Some(NewlyStaged { first, snapshot: self.snapshot.clone(), unseen_at });
     }
 }
 
@@ -279,7 +287,7 @@ impl Inner {
         let surplus = state.reports.len().saturating_sub(MOST_REPORTS);
         state.reports.drain(..surplus);
         if let Some(first) = changes.first_staged {
-            state.note_staged(first);
+            state.note_staged(first, start.snapshot_time);
             self.is_pass_due.send_replace(true);
             self.has_staged.notify_one();
         }

@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::figures::{Backlog, LongestWait, PartitionBacklog, Stage};
+use super::figures::{Backlog, Handling, LongestWait, PartitionBacklog, Stage};
 use super::meter::Reading;
 use super::notifiers::Notifiers;
 use super::schedule::Schedule;
 use super::standby::{Standby, Ticket};
 use super::state::GroupState;
-use crate::model::{Cursor, GroupId, GroupRecord, Offset, PartitionId, Queue, QueueId};
+use crate::model::{Cursor, GroupId, GroupRecord, Hold, Offset, PartitionId, Queue, QueueId};
 
 /// A consumer group on one queue. When its start or all of its cursors move, it is closed and a new one takes its place.
 pub struct Group {
@@ -121,17 +121,20 @@ impl Group {
     }
 
     /// How far it has come with a message, given its cursor on that partition.
-    pub fn stage_of(&self, partition: PartitionId, cursor: &Cursor, offset: Offset, now: Time) -> Stage {
+    pub fn handling_of(&self, partition: PartitionId, cursor: &Cursor, offset: Offset, now: Time) -> Handling {
         if offset >= cursor.position {
-            let is_leased = cursor.live_lease(now).is_some() && offset < cursor.lease_end();
-            return cursor.held_until().filter(|_| is_leased).map_or(Stage::Waiting, |until| Stage::Leased { until });
+            return handling_after(cursor, offset, now);
         }
         let range = self.read(|state| state.ranges().range_with(partition, offset));
-        match range.as_ref().and_then(|keyed| keyed.range.state_of(offset)) {
-            Some(state) if state.live_lease(now).is_some() => Stage::Leased { until: state.until },
-            Some(_) => Stage::Waiting,
-            None => Stage::Finished,
-        }
+        let Some(state) = range.as_ref().and_then(|keyed| keyed.range.state_of(offset)) else {
+            return Handling { stage: Stage::Finished, deliveries: 0 };
+        };
+        let stage = match state.live_lease(now) {
+            Some(_) => Stage::Leased { until: state.until },
+            None if state.is_ready(now) => Stage::Waiting,
+            None => Stage::Resting { until: state.until },
+        };
+        Handling { stage, deliveries: state.deliveries }
     }
 
     /// Notes messages that its promise turned away.
@@ -236,4 +239,16 @@ impl Group {
             self.schedule.mark_active(self.id, self.queue_id);
         }
     }
+}
+
+/// For a message that the cursor has not passed.
+fn handling_after(cursor: &Cursor, offset: Offset, now: Time) -> Handling {
+    let is_in_last_lease = offset < cursor.lease_end();
+    let stage = match cursor.hold {
+        _ if cursor.skips(offset) => Stage::Finished,
+        Hold::Leased { until, .. } if is_in_last_lease && until > now => Stage::Leased { until },
+        Hold::Resting { until } if offset == cursor.position && until > now => Stage::Resting { until },
+        _ => Stage::Waiting,
+    };
+    Handling { stage, deliveries: cursor.times_returned(offset) + u32::from(is_in_last_lease) }
 }

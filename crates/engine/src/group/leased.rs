@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use freshq_protocol::Time;
 
-use crate::model::{Cursor, GroupRecord, IdHash, LeaseId, Offset, Queue, Segment, Span};
+use crate::model::{Cursor, GroupRecord, IdHash, LeaseId, Offset, Progress, Queue, Segment, Span};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OpenMessage {
@@ -46,15 +46,33 @@ pub(crate) fn open_messages(segments: &[Segment], span: Span, cursor: &Cursor, g
     messages
 }
 
-/// Whether a message had waited longer than its group's promise by this time.
-pub(crate) fn is_late(message: &OpenMessage, queue: &Queue, group: &GroupRecord, time: Time) -> bool {
-    let delay = f64::from(queue.options.delayed_processing);
-    group.promise.is_some_and(|promise| time.since(message.created_at) > promise.max_lag_seconds + delay)
+/// For how long a message has been due at this time.
+pub(crate) fn waited(message: &OpenMessage, queue: &Queue, time: Time) -> f64 {
+    time.since(message.created_at.plus(queue.options.delayed_processing.into()))
 }
 
-/// How many of these messages, which are in order, are late.
-pub(crate) fn count_late(messages: &[OpenMessage], queue: &Queue, group: &GroupRecord, now: Time) -> usize {
-    messages.partition_point(|message| is_late(message, queue, group, now))
+/// Whether a message had waited longer than its group's promise by this time.
+pub(crate) fn is_late(message: &OpenMessage, queue: &Queue, group: &GroupRecord, time: Time) -> bool {
+    group.promise.is_some_and(|promise| waited(message, queue, time) > promise.max_lag_seconds)
+}
+
+/// What it means to complete these messages of an ordered partition, which follow `cursor`.
+pub(crate) fn completion(
+    messages: &[OpenMessage],
+    cursor: &Cursor,
+    queue: &Queue,
+    group: &GroupRecord,
+    now: Time,
+) -> Progress {
+    // A first message that has come back may have spent its time resting, which is no wait.
+    let has_come_back = cursor.times_returned(cursor.position) > 0;
+    let longest_waiting = messages.get(usize::from(has_come_back));
+    Progress {
+        completed: messages.len(),
+        late: messages.partition_point(|message| is_late(message, queue, group, now)),
+        longest_wait: longest_waiting.map_or(0.0, |message| waited(message, queue, now)),
+        ..Progress::default()
+    }
 }
 
 /// Counts the memory of all [`LeasedMessages`]. Past its budget a lease is not remembered, and its acks read the

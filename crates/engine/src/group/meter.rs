@@ -9,6 +9,14 @@ pub struct Reading {
     pub refused: f64,
     pub completed: f64,
     pub late: f64,
+    /// Deliveries that a consumer reported as failed, and messages that became dead letters for another reason.
+    pub failed: f64,
+    /// Leases that ran out.
+    pub expired: f64,
+    /// Messages that will never be completed: dead letters, and those that were dropped in place of that.
+    pub given_up: f64,
+    /// The longest wait that has ended, in seconds. One that falls between two readings of the backlog shows only here.
+    pub longest_wait: f64,
     /// This field and the next two count only consumers that send no heartbeats.
     pub pops: f64,
     pub leased_seconds: f64,
@@ -23,6 +31,10 @@ impl Reading {
         self.refused += scale * other.refused;
         self.completed += scale * other.completed;
         self.late += scale * other.late;
+        self.failed += scale * other.failed;
+        self.expired += scale * other.expired;
+        self.given_up += scale * other.given_up;
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
         self.pops += scale * other.pops;
         self.leased_seconds += scale * other.leased_seconds;
         self.parked_seconds += scale * other.parked_seconds;

@@ -18,7 +18,7 @@ pub(crate) mod unordered;
 mod wakeups;
 mod wanted;
 
-pub use figures::{Backlog, LongestWait, PartitionBacklog, Stage};
+pub use figures::{Backlog, Handling, LongestWait, PartitionBacklog, Stage};
 pub use handle::Group;
 pub use meter::Reading;
 pub(crate) use notifiers::Notifiers;

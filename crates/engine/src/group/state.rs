@@ -110,6 +110,11 @@ impl GroupState {
         created_at >= self.record.start_at && self.partitions.appended(partition, offsets, created_at, now)
     }
 
+    /// Notes that some messages of a new segment were replayed for other groups.
+    pub(crate) fn exclude(&mut self, partition: PartitionId, for_others: Vec<Range<Offset>>, now: Time) {
+        self.partitions.exclude(partition, for_others, now);
+    }
+
     /// Notes a cursor that was committed. `oldest` is asked when the message now at the cursor was created. Returns
     /// false if that stays unknown, so that the position should be read again.
     pub(crate) fn cursor_moved(
@@ -193,8 +198,17 @@ impl GroupState {
     }
 
     pub(crate) fn count_progress(&mut self, progress: Progress) {
-        self.meter.reading.completed += progress.completed as f64;
-        self.meter.reading.late += progress.late as f64;
+        let reading = &mut self.meter.reading;
+        reading.completed += progress.completed as f64;
+        reading.late += progress.late as f64;
+        reading.given_up += progress.dropped as f64;
+        reading.expired += progress.expired as f64;
+        reading.longest_wait = reading.longest_wait.max(progress.longest_wait);
+    }
+
+    pub(crate) fn count_failure(&mut self, is_dead_letter: bool) {
+        self.meter.reading.failed += 1.0;
+        self.meter.reading.given_up += f64::from(is_dead_letter);
     }
 
     pub(crate) fn count_pop(&mut self) {
@@ -266,6 +280,7 @@ impl GroupState {
             leased: self.leased(),
             resting: self.ranges.counts().resting as u64,
             partitions: self.partitions.oldest_first().len() + only_open.count(),
+            known_partitions: self.partitions.known(),
             runnable: self.runnable(),
             longest_wait: self.longest_wait(),
         }
@@ -277,13 +292,14 @@ impl GroupState {
             name: partition.name.clone(),
             cursor: partition.cursor.clone(),
             depth: partition.depth(),
+            own_depth: partition.own_depth(),
             oldest: partition.oldest,
         })
     }
 
     pub(super) fn oldest_unfinished(&self) -> Option<LongestWait> {
         let fresh = self.oldest_first().next().filter(|_| self.partitions.depth() > 0);
-        let fresh = fresh.map(|first| LongestWait { partition: first.name, since: first.oldest });
+        let fresh = fresh.map(|first| LongestWait::new(first.name, first.oldest));
         [fresh, self.ranges.longest_open()].into_iter().flatten().min_by_key(|wait| wait.since)
     }
 
@@ -362,10 +378,7 @@ impl GroupState {
     }
 
     fn longest_wait(&self) -> Option<LongestWait> {
-        let delay = f64::from(self.queue.options.delayed_processing);
-        let behind = self.partitions.oldest_first().next().filter(|_| self.partitions.depth() > 0);
-        let fresh =
-            behind.map(|(_, first)| LongestWait { partition: first.name.clone(), since: first.oldest.plus(delay) });
+        let fresh = self.partitions.longest_wait(self.queue.options.delayed_processing.into());
         [fresh, self.ranges.longest_wait()].into_iter().flatten().min_by_key(|wait| wait.since)
     }
 }

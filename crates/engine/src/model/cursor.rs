@@ -1,5 +1,6 @@
 //! Where a group stands on a partition.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use freshq_protocol::Time;
@@ -122,4 +123,6 @@ pub struct Position {
     pub end: Offset,
     /// When the message at the cursor was created, if there is one.
     pub oldest: Option<Time>,
+    /// The dead letters after the cursor that were replayed for other groups, in order. Only figures rely on them.
+    pub for_others: Vec<Range<Offset>>,
 }

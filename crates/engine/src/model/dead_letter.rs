@@ -77,6 +77,7 @@ pub struct DeadLetterFilter<'a> {
     pub message_id: Option<IdHash>,
     pub id: Option<DeadLetterId>,
     pub after_id: Option<DeadLetterId>,
+    pub up_to_id: Option<DeadLetterId>,
     pub failed_from: Option<Time>,
     pub failed_to: Option<Time>,
 }

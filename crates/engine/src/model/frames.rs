@@ -133,6 +133,12 @@ pub struct Frames {
     ids: Vec<IdHash>,
 }
 
+/// Frames that follow one another, and were replayed for the same group.
+pub struct Replay<'a> {
+    pub indexes: Range<usize>,
+    pub group: &'a [u8],
+}
+
 impl Frames {
     /// What each message takes in memory besides its frame.
     pub const BYTES_PER_MESSAGE: usize = size_of::<u32>() + size_of::<IdHash>();
@@ -201,6 +207,19 @@ impl Frames {
 
     pub fn is_for(&self, index: usize, group: &str) -> bool {
         !self.is_replay(index) || self.get(index).only_group == Some(group.as_bytes())
+    }
+
+    /// The runs of frames that were replayed, in order.
+    pub fn replays(&self) -> Vec<Replay<'_>> {
+        let mut runs: Vec<Replay<'_>> = Vec::new();
+        for index in (0..self.len()).filter(|index| self.is_replay(*index)) {
+            let group = self.get(index).only_group.unwrap_or_default();
+            match runs.last_mut().filter(|last| last.indexes.end == index && last.group == group) {
+                Some(last) => last.indexes.end += 1,
+                None => runs.push(Replay { indexes: index..index + 1, group }),
+            }
+        }
+        runs
     }
 
     pub fn ids(&self) -> &[IdHash] {

@@ -17,7 +17,7 @@ pub use catalog::{GroupRecord, NewQueue, Queue, QueueRecord, Selector, StartMode
 pub use commit::{Append, Appended, Atomicity, Commit, CursorUpdate, JournalDetail, Written};
 pub use cursor::{Cursor, CursorKey, Hold, Lease, Position};
 pub use dead_letter::{DeadLetter, DeadLetterFilter, DeadLetterSize, NewDeadLetter};
-pub use frames::{Frame, Frames, IdHash};
+pub use frames::{Frame, Frames, IdHash, Replay};
 pub use ids::{
     DeadLetterId, Epoch, GroupId, IdMap, IdSet, LeaseId, Offset, PartitionId, QueueId, RangeId, ScheduleId, StagedId,
     TimerId, Version, WriterId,

@@ -136,7 +136,8 @@ impl Transition {
 
 impl RangeUpdate {
     pub fn new(KeyedRange { key, range }: KeyedRange, transitions: Vec<Transition>) -> Self {
-        Self { key, base: range, transitions, progress: Progress::default() }
+        let expired = transitions.iter().filter(|one| one.to.is_some_and(|to| to.expiries > one.from.expiries)).count();
+        Self { key, base: range, transitions, progress: Progress { expired, ..Progress::default() } }
     }
 
     /// The range as it is stored afterwards.

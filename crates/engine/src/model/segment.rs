@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use freshq_protocol::{Time, limits};
@@ -72,6 +73,12 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// The offsets of the dead letters in it that were replayed for other groups than this.
+    pub(crate) fn for_others_than(&self, group: &str) -> Vec<Range<Offset>> {
+        let others = self.frames.replays().into_iter().filter(|run| run.group != group.as_bytes());
+        others.map(|run| self.first + run.indexes.start..self.first + run.indexes.end).collect()
+    }
+
     /// What a segment takes in memory besides its frames.
     pub const OVERHEAD_BYTES: usize = 300;
 

@@ -14,11 +14,27 @@ pub enum Condition {
 }
 
 /// What the engine notes once an update has been applied. It is not stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Progress {
     pub completed: usize,
     /// Of the completed messages, those that had waited longer than the group's promise.
     pub late: usize,
+    /// Messages that ran out of retries in a queue that keeps no dead letters.
+    pub dropped: usize,
+    /// Leases that had run out, and that the update replaces.
+    pub expired: usize,
+    /// The longest wait that the update ends, in seconds.
+    pub longest_wait: f64,
     /// When the message at the new position was created, if that is known.
     pub oldest: Option<Time>,
+}
+
+impl Progress {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.completed += other.completed;
+        self.late += other.late;
+        self.dropped += other.dropped;
+        self.expired += other.expired;
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
+    }
 }

@@ -70,7 +70,9 @@ async fn replay_page(session: &Session, page: &[DeadLetterSize], replayed: &mut 
     let mut retries = Retries::default();
     loop {
         // Read anew for each try, since another request may have replayed or deleted some.
-        let letters = session.context.storage().dead_letters(&ids).await?;
+        let mut letters = session.context.storage().dead_letters(&ids).await?;
+        // Each group then has one run of them in a segment, which is less for the other groups to remember.
+        letters.sort_by(|a, b| a.group.cmp(&b.group));
         let Some(last) = letters.last() else { return Ok(()) };
         match append_and_remove(session, &letters, &retries).await {
             Ok(placed) => {

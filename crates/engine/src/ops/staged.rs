@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use freshq_protocol::Time;
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -12,7 +13,7 @@ use super::timers::{Delayed, DelayedDraft};
 use crate::append::{Duplicates, Message, sort_by_partition};
 use crate::error::{Error, Result};
 use crate::follow::NewlyStaged;
-use crate::model::{Commit, Frame, StagedId, TimerChange};
+use crate::model::{Commit, Frame, Progress, StagedId, TimerChange};
 use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::{StagedMessage, StorageError};
@@ -91,7 +92,10 @@ impl Pass {
     ) -> Result<()> {
         let mut to_try = vec![by_queue];
         while let Some(queues) = to_try.pop() {
-            let Err(error) = append_and_remove(session, &queues.concat(), retries).await else { continue };
+            let Err(error) = append_and_remove(session, &queues.concat(), retries).await else {
+                queues.iter().for_each(|of_queue| count_waits(session, of_queue, self.staged.unseen_at));
+                continue;
+            };
             // After a conflict the page must be read again, since another broker has probably taken it.
             if matches!(error, Error::Storage(StorageError::Conflict)) || error.is_outage() {
                 return Err(error);
@@ -135,6 +139,21 @@ async fn append_and_remove(session: &Session, staged: &[&StagedMessage], retries
         ..Commit::whole()
     };
     WholeDraft::new(session, &parts, Duplicates::Drop, retries).await?.commit(session, removal).await.map(drop)
+}
+
+/// A message's age counts from its append. So the time for which it was staged while no broker was there to append it is
+/// told to its groups here. `of_queue` are all for one queue.
+fn count_waits(session: &Session, of_queue: &[&StagedMessage], unseen_at: Time) {
+    let Some(queue) = session.catalog.queue_named(of_queue[0].tenant, &of_queue[0].queue) else { return };
+    let now = session.now();
+    let wait_of = |staged: &&StagedMessage| Some(now.since(staged.deliver_at.or(staged.staged_at)?.max(unseen_at)));
+    let waits: Vec<f64> = of_queue.iter().filter_map(wait_of).collect();
+    let longest_wait = waits.iter().copied().fold(0.0, f64::max);
+    for group in session.catalog.groups_of(queue.id) {
+        let Some(promise) = group.record().promise else { continue };
+        let late = waits.iter().filter(|wait| **wait > promise.max_lag_seconds).count();
+        group.change(now, |state| state.count_progress(Progress { late, longest_wait, ..Progress::default() }));
+    }
 }
 
 fn message_of(staged: &StagedMessage) -> Message<'_> {

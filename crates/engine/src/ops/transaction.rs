@@ -101,6 +101,7 @@ impl Attempt<'_> {
         let rows = RowKey::all_of(&commit).collect();
         match draft.commit(session, commit).await {
             Ok(Committed { placed, mut timers }) => {
+                decisions.iter().for_each(|decision| decision.note_failures(session, self.transaction.acks));
                 let deferred = delayed.results(&Vec::from_iter(timers.drain(..delayed.timers.len())));
                 Ok(Transacted::Committed {
                     pushed: Pushed { placed, deferred },

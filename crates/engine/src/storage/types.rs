@@ -249,6 +249,8 @@ pub struct StagedMessage {
     pub transaction_id: String,
     pub payload: String,
     pub deliver_at: Option<Time>,
+    /// When it was written, which may be long before its transaction committed. Release 1 did not note that.
+    pub staged_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

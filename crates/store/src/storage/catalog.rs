@@ -80,7 +80,8 @@ pub(crate) async fn set_paused(
 }
 
 pub(crate) async fn delete_queue(database: &Database, epoch: Epoch, queue: QueueId) -> StorageResult<()> {
-    let sql = "select freshq.delete_queue($1) from freshq.check_epoch($2)";
+    let sql = "with forgotten as (delete from freshq.failures where queue = $1)
+        select freshq.delete_queue($1) from freshq.check_epoch($2)";
     database.execute(Class::Admin, sql, &[&queue.0, &sql_time(epoch.0)]).await
 }
 

@@ -11,7 +11,7 @@ use freshq_engine::storage::{LockedRows, OpenHead, StorageError, StorageResult, 
 use tokio_postgres::Row;
 
 use super::cursor_row::{HoldColumns, trouble_column};
-use super::{note_format, ranges, timers};
+use super::{note_format, ranges, replays, timers};
 use crate::database::{Call, Class, Database, Params, Sending, TIMING_COLUMNS, array, column, index_of, sql_time};
 use crate::segment_format::{encode, id_bytes};
 
@@ -54,7 +54,10 @@ pub(crate) async fn commit(
     call.value(sql_time(epoch.0));
     call.value(writer.0);
     in_proportion_to(bytes, || parts.add_to(&mut call, function));
-    let sql = function.statement(call.arguments());
+    let mut sql = function.statement(call.arguments());
+    if !commit.replayed.is_empty() {
+        sql = replays::noting(&sql, &parts.appends.items, &mut call);
+    }
     let is_small = commit.rows() <= MOST_PIPELINED_ROWS && bytes <= MOST_PIPELINED_BYTES;
     let sending = match function {
         Function::Append | Function::Parts if is_small => Sending::Pipelined,

@@ -46,9 +46,17 @@ async fn sizes(database: &Database, filter: &DeadLetterFilter<'_>, page: &str) -
     Ok(query_matching(database, Class::Listings, &sql, filter).await?.iter().map(read).collect())
 }
 
-pub(crate) async fn count(database: &Database, filter: &DeadLetterFilter<'_>) -> StorageResult<u64> {
-    let rows = query_matching(database, Class::Listings, &format!("select count(*) {MATCHING}"), filter).await?;
-    Ok(rows[0].get::<_, i64>("count") as u64)
+#[derive(Clone, Copy, Debug)]
+pub struct DeadLetterCount {
+    pub total: u64,
+    pub newest: Option<DeadLetterId>,
+}
+
+pub(crate) async fn count(database: &Database, filter: &DeadLetterFilter<'_>) -> StorageResult<DeadLetterCount> {
+    let sql = format!("select count(*), max(letter.id) {MATCHING}");
+    let row = &query_matching(database, Class::Listings, &sql, filter).await?[0];
+    let newest = row.get::<_, Option<i64>>("max").map(DeadLetterId);
+    Ok(DeadLetterCount { total: row.get::<_, i64>("count") as u64, newest })
 }
 
 pub(crate) async fn delete(database: &Database, filter: &DeadLetterFilter<'_>) -> StorageResult<u64> {
@@ -76,6 +84,7 @@ async fn query_matching(
         &filter.after_id.map(|id| id.0),
         &filter.failed_from.map(sql_time),
         &filter.failed_to.map(sql_time),
+        &filter.up_to_id.map(|id| id.0),
     ];
     database.query(class, sql, &params).await
 }

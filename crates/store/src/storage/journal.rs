@@ -105,6 +105,7 @@ pub(crate) async fn staged(database: &Database, first: StagedId, seen: &Snapshot
         transaction_id: row.get("transaction_id"),
         payload: row.get("payload"),
         deliver_at: row.get::<_, Option<SystemTime>>("deliver_at").map(Time::from),
+        staged_at: row.get::<_, Option<SystemTime>>("staged_at").map(Time::from),
     };
     Ok(rows.iter().map(read).collect())
 }

@@ -10,5 +10,6 @@ mod note_format;
 pub(crate) mod positions;
 mod range_format;
 pub(crate) mod ranges;
+mod replays;
 pub(crate) mod retention;
 pub(crate) mod timers;

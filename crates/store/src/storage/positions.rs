@@ -8,10 +8,13 @@ use freshq_protocol::Time;
 use tokio_postgres::Row;
 
 use super::cursor_row::read_cursor;
-use crate::database::{Class, Database, column};
+use crate::database::{Class, Database, array, column};
 
 /// Partitions that one page of a backlog looks at.
 const BACKLOG_PAGE: i32 = 5000;
+/// What [`read_position`] reads, from the rows of `track`.
+const COLUMNS: &str = "track.*, case when track.position < track.next and (select freshq.has_replays())
+    then freshq.replays_for_others(track.group_id, track.partition, track.position) end as for_others";
 
 pub(crate) async fn partitions(database: &Database, ids: &[PartitionId]) -> StorageResult<Vec<Partition>> {
     let sql = "select id, queue, name from freshq.partitions where id = any($1)";
@@ -37,8 +40,8 @@ pub(crate) async fn find_partition(
 pub(crate) async fn of_keys(database: &Database, keys: &[CursorKey]) -> StorageResult<Vec<Position>> {
     let groups = column(keys, |key| key.group.0);
     let partitions = column(keys, |key| key.partition.0);
-    let sql = "select * from freshq.tracks($1, $2, only_behind => false)";
-    Ok(database.query(Class::Messages, sql, &[&groups, &partitions]).await?.iter().map(read_position).collect())
+    let sql = format!("select {COLUMNS} from freshq.tracks($1, $2, only_behind => false) track");
+    Ok(database.query(Class::Messages, &sql, &[&groups, &partitions]).await?.iter().map(read_position).collect())
 }
 
 pub(crate) async fn on_partitions(
@@ -46,8 +49,8 @@ pub(crate) async fn on_partitions(
     class: Class,
     partitions: &[PartitionId],
 ) -> StorageResult<Vec<Position>> {
-    let sql = "select * from freshq.positions_on($1)";
-    let rows = database.query(class, sql, &[&column(partitions, |id| id.0)]).await?;
+    let sql = format!("select {COLUMNS} from freshq.positions_on($1) track");
+    let rows = database.query(class, &sql, &[&column(partitions, |id| id.0)]).await?;
     Ok(rows.iter().map(read_position).collect())
 }
 
@@ -58,19 +61,21 @@ pub(crate) async fn backlog_page(
     group: GroupId,
     after: &str,
 ) -> StorageResult<BacklogPage> {
-    let sql = "select (track).*, resume from freshq.backlog($1, $2, $3, $4)";
-    let rows = database.query(Class::Messages, sql, &[&group.0, &queue.0, &after, &BACKLOG_PAGE]).await?;
+    let sql = format!("select {COLUMNS} from (select (track).*, resume from freshq.backlog($1, $2, $3, $4)) track");
+    let rows = database.query(Class::Messages, &sql, &[&group.0, &queue.0, &after, &BACKLOG_PAGE]).await?;
     // A page without any backlog has one row, which only says where to go on.
     let with_backlog = rows.iter().filter(|row| row.get::<_, Option<i32>>("group_id").is_some());
     Ok(BacklogPage { positions: with_backlog.map(read_position).collect(), resume_after: rows[0].get("resume") })
 }
 
 fn read_position(row: &Row) -> Position {
+    let bounds: Vec<i64> = array(row, "for_others");
     Position {
         key: CursorKey { group: GroupId(row.get("group_id")), partition: PartitionId(row.get("partition")) },
         partition_name: row.get::<_, &str>("name").into(),
         cursor: read_cursor(row),
         end: Offset(row.get("next")),
         oldest: row.get::<_, Option<SystemTime>>("oldest").map(Time::from),
+        for_others: bounds.chunks(2).map(|run| Offset(run[0])..Offset(run[1])).collect(),
     }
 }

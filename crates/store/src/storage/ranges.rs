@@ -160,6 +160,8 @@ pub(super) fn read_taken(row: &Row, takes: &[&Take]) -> Vec<Option<Taken>> {
             cursor,
             end: taken.end,
             oldest: taken.oldest,
+            // The group knows of them already.
+            for_others: Vec::new(),
         };
         results[index] = Some(Taken { first: taken.first, cancelled: taken.cancelled, position });
     }

@@ -1,8 +1,11 @@
 use freshq_admission::BreakerState;
+use freshq_freshness::words::{duration, with_commas};
+use freshq_protocol::{Finding, FourNumbers};
 use maud::{Markup, html};
 
-use super::parts::{bytes, count, table, tile};
-use crate::auth::Role;
+use super::parts::{bytes, table, tile};
+use crate::admission::ControllerStats;
+use crate::auth::{DEFAULT_TENANT, Role};
 use crate::error::{Error, Result};
 use crate::front::http::Call;
 use crate::views;
@@ -14,48 +17,83 @@ pub(super) async fn capacity(call: &Call) -> Result<Markup> {
     let capacity = views::capacity::capacity(&call.services, &call.caller).await?;
     let mut controllers = call.services.gatekeeper.controllers();
     controllers.retain(|controller| controller.tenant.is_none_or(|tenant| call.caller.sees(tenant)));
-    let rows = html! {
-        @for controller in &controllers {
-            @let stats = controller.stats;
-            tr {
-                td { (controller.kind) " " b { (controller.queue) } br; small { @if let Some(tenant) = controller.tenant { (tenant) } } }
-                td { @match stats.breaker { BreakerState::Closed => "closed", BreakerState::Open => "open", BreakerState::HalfOpen => "half open" } }
-                td.number { @if controller.tenant.is_some() { (count(stats.tokens as u64)) } @else { "no limit" } }
-                td.number { (count(stats.waiting)) }
-                td.number { (count(stats.admitted)) }
-                td.number { (count(stats.rejected + stats.expired + stats.spilled)) }
-            }
-        }
-    };
-    let four = capacity.recent;
+    let rows = html! { @for controller in &controllers { (controller_row(controller)) } };
     let database = &capacity.database;
     Ok(html! {
         h1 { "Capacity" }
-        div #capacity data-live {
-            section {
-                h2 { "Findings" }
-                @if capacity.findings.is_empty() { p.quiet { "Nothing limits this system just now." } }
-                @for finding in &capacity.findings { p.finding { b { (finding.problem) } br; (finding.remedy) } }
+        section {
+            h2 { "Findings" }
+            @if capacity.findings.is_empty() { p.quiet { "Nothing limits this system just now." } }
+            @for finding in &capacity.findings { (explain(finding)) }
+        }
+        section {
+            h2 { "How well commits are shared " small { "this broker, last ten seconds" } }
+            p.reason { "A commit is what costs the database most, so these four numbers say how much load it can take." }
+            (four_numbers(capacity.recent))
+        }
+        section {
+            h2 { "Database" }
+            dl.tiles {
+                (tile("PostgreSQL", database.version.split(' ').next().unwrap_or_default()))
+                (tile("On disk", bytes(database.schema_bytes)))
+                (tile("Brokers", capacity.brokers))
+                (tile("Connections, idle / most", format!("{} / {}", capacity.pool_idle, capacity.pool_size)))
+                (tile("Waiting for a connection", capacity.pool_waiting))
             }
-            section {
-                h2 { "The four numbers " small { "this broker, last ten seconds" } }
-                dl.tiles {
-                    (tile("Messages per push commit", format!("{:.1}", four.messages_per_push_commit)))
-                    (tile("Commit round trip", format!("{:.2} ms", four.commit_millis)))
-                    (tile("Segments per commit", format!("{:.1}", four.segments_per_commit)))
-                    (tile("Cursors per ack commit", format!("{:.1}", four.cursors_per_ack_commit)))
-                }
-            }
-            section {
-                h2 { "Database" }
-                dl.tiles {
-                    (tile("PostgreSQL", database.version.split(' ').next().unwrap_or_default()))
-                    (tile("On disk", bytes(database.schema_bytes))) (tile("Brokers", capacity.brokers))
-                    (tile("Pool, idle / size", format!("{} / {}", capacity.pool_idle, capacity.pool_size)))
-                    (tile("Waiting for the pool", capacity.pool_waiting))
-                }
-            }
-            section { h2 { "Admission" } (table(&["Controller", "Breaker", "#Tokens", "#Waiting", "#Admitted", "#Refused"], rows)) }
+        }
+        section {
+            h2 { "What lets pushes in" }
+            (table(&["Guard", "State", "#Room, in messages", "#Pushes waiting", "#Let in", "#Refused"], rows))
         }
     })
+}
+
+fn explain(finding: &Finding) -> Markup {
+    let mut lines = finding.remedy.lines();
+    html! {
+        div.finding {
+            p { b { (finding.problem) } }
+            p { (lines.next().unwrap_or_default()) }
+            @for command in lines { pre.command { (command) } }
+        }
+    }
+}
+
+fn four_numbers(four: FourNumbers) -> Markup {
+    let explained = |label: &str, value: String, meaning: &str| {
+        html! { div.tile { dt { (label) } dd { (value) } dd.meaning { (meaning) } } }
+    };
+    html! {
+        dl.tiles {
+            (explained("Messages per push commit", format!("{:.1}", four.messages_per_push_commit),
+                "More is cheaper. It rises with load, and with larger pushes."))
+            (explained("Commit round trip", duration(four.commit_millis / 1e3),
+                "Each push, claim and ack waits this long. Less is better."))
+            (explained("Segments per commit", format!("{:.1}", four.segments_per_commit),
+                "The rows that a commit appends, one for each partition. Fewer are cheaper."))
+            (explained("Cursors per ack commit", format!("{:.1}", four.cursors_per_ack_commit),
+                "How many claims and acks share a commit. More is cheaper."))
+        }
+    }
+}
+
+fn controller_row(ControllerStats { kind, tenant, queue, stats }: &ControllerStats) -> Markup {
+    let state = match stats.breaker {
+        BreakerState::Closed => "letting in",
+        BreakerState::Open => "refusing all",
+        BreakerState::HalfOpen => "trying again",
+    };
+    html! {
+        tr {
+            td {
+                (kind) " " b { (queue) }
+                @if let Some(tenant) = tenant.filter(|tenant| *tenant != DEFAULT_TENANT) { br; small { "tenant " (tenant) } }
+            }
+            td { (state) }
+            td.number { @if tenant.is_some() { (with_commas(stats.tokens as u64)) } @else { "no limit" } }
+            td.number { (with_commas(stats.waiting)) }
+            td.number { (with_commas(stats.admitted)) }
+            td.number { (with_commas(stats.rejected + stats.expired + stats.spilled)) }
+        }
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
+use freshq_freshness::words::duration;
 use freshq_protocol::Time;
 use maud::{Markup, html};
 
-use super::parts::duration;
 use crate::promises::Sample;
 
 const LEFT: f64 = 42.0;

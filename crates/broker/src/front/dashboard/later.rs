@@ -1,10 +1,12 @@
-//! Timers and schedules. A page begins after the name in the selection's `search`.
+//! Timers and schedules.
 
+use freshq_freshness::words::duration;
 use freshq_store::{Page, ScheduleSearch};
 use maud::{Markup, html};
 
 use super::controls::cancel_form;
-use super::parts::{api, duration, excerpt, link, link_to, table};
+use super::forms::{Action, api, field};
+use super::parts::{as_of, excerpt, link_to, pager, table};
 use super::selection::{PAGE, Selection};
 use crate::auth::Role;
 use crate::error::Result;
@@ -27,10 +29,11 @@ pub(super) async fn timers(call: &Call, selection: &Selection) -> Result<Markup>
     };
     Ok(html! {
         h1 { "Delayed messages of " a href=(link_to("queue", queue, "")) { (queue) } }
+        (as_of(now))
         section {
             @if timers.rows.is_empty() { p.quiet { "There are none." } }
             @else { (table(&["Id or key", "Partition", "Due", "Actions"], rows)) }
-            (next_link("timers", selection, timers.next))
+            (pager("timers", selection, timers.next))
         }
     })
 }
@@ -53,48 +56,53 @@ pub(super) async fn schedules(call: &Call, selection: &Selection) -> Result<Mark
     };
     Ok(html! {
         h1 { "Schedules" }
+        (as_of(call.services.engine.last_session().now()))
         section {
             @if schedules.rows.is_empty() { p.quiet { "There are none." } }
             @else { (table(&["Name", "When", "Queue and partition", "Next and last tick", "Payload", "Actions"], rows)) }
-            (next_link("schedules", selection, schedules.next))
+            (pager("schedules", selection, schedules.next))
         }
         @if may_change { (schedule_form()) }
     })
 }
 
 fn page(selection: &Selection) -> Page<'_> {
-    Page { after: &selection.search, limit: PAGE as u32 }
-}
-
-fn next_link(view: &str, selection: &Selection, next: Option<String>) -> Markup {
-    html! {
-        @if let Some(search) = next {
-            nav.pager aria-label="Pages" { a href=(link(view, &Selection { search, ..selection.clone() })) { "Next →" } }
-        }
-    }
+    Page { after: &selection.after, limit: PAGE as u32 }
 }
 
 fn delete_form(name: &str) -> Markup {
-    html! {
-        form data-api=(api(&["schedules", name])) data-method="DELETE" data-confirm={ "Delete the schedule " (name) "?" }
-            data-done="The schedule is deleted." {
-            button.danger { "Delete" }
-        }
-    }
+    let delete = Action {
+        name: "delete",
+        method: Some("DELETE"),
+        path: &api("schedules/{}", &[name]),
+        question: Some(&format!("Delete the schedule {name}?")),
+        done: "The schedule is deleted.",
+        nothing_done: Some("The schedule had been deleted already."),
+        ..Action::default()
+    };
+    delete.danger_button("Delete", &[])
 }
 
 fn schedule_form() -> Markup {
+    let path = api("schedules", &[]);
+    let set = Action {
+        name: "schedule",
+        method: Some("PUT"),
+        path: &path,
+        done: "The schedule is set.",
+        ..Action::default()
+    };
     html! {
         section {
             h2 { "Set a schedule" }
-            form #schedule data-api="api/v1/schedules" data-method="PUT" data-done="The schedule is set." {
-                label { "Name" input name="name" data-in-path required; }
-                label { "Cron" input name="cron" placeholder="0 3 * * *" required; }
-                label { "Time zone" input name="timezone" value="UTC"; }
-                label { "Queue" input name="queue" required; }
-                label { "Payload, as JSON" input name="payload" data-json value="{}" required; }
+            (set.form(html! {
+                (field("Name", html! { input name="name" data-in-path required; }))
+                (field("Cron", html! { input name="cron" placeholder="0 3 * * *" required; }))
+                (field("Time zone", html! { input name="timezone" value="UTC"; }))
+                (field("Queue", html! { input name="queue" required; }))
+                (field("Payload, as JSON", html! { input name="payload" data-json value="{}" required; }))
                 button.primary { "Set schedule" }
-            }
+            }))
         }
     }
 }

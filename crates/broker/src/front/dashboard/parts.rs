@@ -1,33 +1,20 @@
 //! Pieces that several views share.
 
-use freshq_protocol::State;
+use freshq_freshness::words::with_commas;
+use freshq_protocol::{State, Time};
 use maud::{Markup, html};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::selection::{PAGE, Selection};
 
-/// Longer payloads and errors are cut; the API has them whole.
-const EXCERPT_BYTES: usize = 2000;
-
-pub(super) fn link(view: &str, selection: &Selection) -> String {
-    let Selection { queue, group, search, status, page, span } = selection;
-    let page = if *page > 0 { page.to_string() } else { String::new() };
-    let span = span.map(|s| s.to_string()).unwrap_or_default();
-    let pairs =
-        [("queue", queue), ("group", group), ("search", search), ("status", status), ("page", &page), ("span", &span)];
-    let mut query = form_urlencoded::Serializer::new(String::new());
-    format!("#/{view}?{}", query.extend_pairs(pairs.into_iter().filter(|(_, value)| !value.is_empty())).finish())
-}
+/// Longer payloads and errors are cut in a list. A message's own page has them whole.
+const EXCERPT_BYTES: usize = 500;
 
 pub(super) fn link_to(view: &str, queue: &str, group: &str) -> String {
-    link(view, &Selection { queue: queue.to_owned(), group: group.to_owned(), ..Selection::default() })
+    Selection::of(queue, group).link(view)
 }
 
-pub(super) fn api(segments: &[&str]) -> String {
-    segments.iter().fold("api/v1".to_owned(), |path, segment| match *segment {
-        "consumer-groups" => format!("{path}/{segment}"),
-        _ => format!("{path}/{}", utf8_percent_encode(segment, NON_ALPHANUMERIC)),
-    })
+pub(super) fn link_to_message(queue: &str, partition: &str, id: &str) -> String {
+    Selection { partition: partition.to_owned(), id: id.to_owned(), ..Selection::of(queue, "") }.link("message")
 }
 
 /// Told by a sign and a word as well as by colour.
@@ -45,29 +32,45 @@ pub(super) fn paused_badge(is_paused: bool) -> Markup {
     html! { @if is_paused { " " span.badge.paused { span aria-hidden="true" { "‖ " } "paused" } } }
 }
 
-pub(super) fn pager(view: &str, selection: &Selection, has_more: bool) -> Markup {
-    let to = |page| link(view, &Selection { page, ..selection.clone() });
+/// Marks a view that is not refreshed by itself, so that no row moves while it is read.
+pub(super) fn as_of(now: Time) -> Markup {
+    html! { p #as-of .quiet { "As of " (format!("{now:.0}")) ". Times are in UTC. " button type="button" data-refresh { "Refresh" } } }
+}
+
+/// `next` is the key that the next page begins after.
+pub(super) fn pager(view: &str, selection: &Selection, next: Option<String>) -> Markup {
+    let to = |after| Selection { after, ..selection.clone() }.link(view);
     html! {
-        @if selection.page > 0 || has_more {
-            nav.pager aria-label="Pages" {
-                @if selection.page > 0 { a href=(to(selection.page - 1)) { "← Previous" } }
-                span { "Page " (u32::from(selection.page) + 1) }
-                @if has_more { a href=(to(selection.page.saturating_add(1))) { "Next →" } }
-            }
+        nav #pager aria-label="Pages" {
+            @if !selection.after.is_empty() { a #first-page href=(to(String::new())) { "← First" } }
+            @if let Some(next) = next { a #next-page href=(to(next)) { "Next →" } }
         }
     }
 }
 
-/// The selected page of `rows`, and whether there is another.
-pub(super) fn page_of<T>(rows: impl IntoIterator<Item = T>, selection: &Selection) -> (Vec<T>, bool) {
-    let mut rows = rows.into_iter().skip(usize::from(selection.page) * PAGE);
-    (rows.by_ref().take(PAGE).collect(), rows.next().is_some())
+pub(super) struct Page<T> {
+    pub(super) rows: Vec<T>,
+    pub(super) next: Option<String>,
 }
 
-/// Headings that start with `#` stand over numbers.
+impl<T> Page<T> {
+    /// The first of these rows.
+    pub(super) fn first(mut rows: impl Iterator<Item = T>, key: impl Fn(&T) -> String) -> Self {
+        let shown: Vec<T> = rows.by_ref().take(PAGE).collect();
+        Self { next: rows.next().and(shown.last()).map(key), rows: shown }
+    }
+
+    /// The selected page of these rows, in the order of their keys.
+    pub(super) fn sorted(mut rows: Vec<T>, selection: &Selection, key: impl Fn(&T) -> String) -> Self {
+        rows.sort_by_cached_key(&key);
+        Self::first(rows.into_iter().skip_while(|row| key(row) <= selection.after), &key)
+    }
+}
+
+/// Headings that start with `#` stand over numbers. A row that may move needs a `data-key`, which the page knows it by.
 pub(super) fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
-        div.scroll tabindex="0" {
+        div.scroll data-key="table" tabindex="0" {
             table {
                 thead { tr { @for heading in headings {
                     th scope="col" .number[heading.starts_with('#')] { (heading.trim_start_matches('#')) }
@@ -79,7 +82,7 @@ pub(super) fn table(headings: &[&str], rows: Markup) -> Markup {
 }
 
 pub(super) fn tile(label: &str, value: impl std::fmt::Display) -> Markup {
-    html! { div.tile { dt { (label) } dd { (value) } } }
+    html! { div.tile data-key=(label) { dt { (label) } dd { (value) } } }
 }
 
 pub(super) fn excerpt(text: &str) -> Markup {
@@ -87,26 +90,15 @@ pub(super) fn excerpt(text: &str) -> Markup {
     html! { pre { (shown) @if shown.len() < text.len() { "… (" (bytes(text.len() as u64)) " in all)" } } }
 }
 
-pub(super) fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
+pub(super) fn rate(per_second: f64) -> String {
+    if per_second < 10.0 { format!("{per_second:.1}/s") } else { with_commas(per_second.round() as u64) + "/s" }
 }
 
-pub(super) fn rate(per_second: f64) -> String {
-    if per_second < 10.0 { format!("{per_second:.1}/s") } else { count(per_second.round() as u64) + "/s" }
+/// Only all is 100%.
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.1}%", (1000.0 * share).floor() / 10.0)
 }
 
 pub(super) fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
-}
-
-pub(super) fn duration(seconds: f64) -> String {
-    let (amount, unit) = match seconds {
-        ..120.0 => (seconds, "s"),
-        ..7200.0 => (seconds / 60.0, "min"),
-        ..172_800.0 => (seconds / 3600.0, "h"),
-        _ => (seconds / 86_400.0, "days"),
-    };
-    format!("{} {unit}", (amount * 10.0).round() / 10.0)
 }

@@ -1,18 +1,19 @@
 use hyper::StatusCode;
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 
-use super::{capacity, groups, later, messages, queues};
+use super::{capacity, dead_letters, group, later, messages, overview, queues, seek};
 use crate::error::{Error, Result};
 use crate::front::http::{Call, Reply, Route, content};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 const HTML: &str = "text/html; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 pub(crate) fn routes() -> Vec<Route> {
     vec![
         Route::new("GET /", "The dashboard", page).open().not_json(),
-        Route::new("GET /dashboard/assets/{file}", "The dashboard's script and styles", asset).open().not_json(),
+        Route::new("GET /dashboard/assets/{file}", "The dashboard's scripts and styles", asset).open().not_json(),
         Route::new("GET /dashboard/views/{view}", "A part of the dashboard", view).listing().not_json(),
     ]
 }
@@ -35,7 +36,12 @@ async fn page(_: Call) -> Result<Reply> {
 
 async fn asset(call: Call) -> Result<Reply> {
     match call.param("file") {
-        "app.js" => reply("text/javascript; charset=utf-8", include_str!("assets/app.js")),
+        "app.js" => reply(SCRIPT, include_str!("assets/app.js")),
+        "broker.js" => reply(SCRIPT, include_str!("assets/broker.js")),
+        "forms.js" => reply(SCRIPT, include_str!("assets/forms.js")),
+        "page.js" => reply(SCRIPT, include_str!("assets/page.js")),
+        "patch.js" => reply(SCRIPT, include_str!("assets/patch.js")),
+        "staleness.js" => reply(SCRIPT, include_str!("assets/staleness.js")),
         "style.css" => reply("text/css; charset=utf-8", include_str!("assets/style.css")),
         "icon.svg" => reply("image/svg+xml", include_str!("assets/icon.svg")),
         _ => Err(Error::NotFound("there is no such file".to_owned())),
@@ -45,12 +51,14 @@ async fn asset(call: Call) -> Result<Reply> {
 async fn view(call: Call) -> Result<Reply> {
     let selection = &call.query()?;
     let markup = match call.param("view") {
-        "promises" => groups::overview(&call, selection).await,
-        "group" => groups::group(&call, selection).await,
+        "promises" => overview::overview(&call, selection).await,
+        "group" => group::group(&call, selection).await,
+        "seek-question" => seek::question(&call, selection).await,
         "queues" => queues::list(&call, selection).await,
         "queue" => queues::queue(&call, selection).await,
         "messages" => messages::messages(&call, selection).await,
-        "dead-letters" => messages::dead_letters(&call, selection).await,
+        "message" => messages::message(&call, selection).await,
+        "dead-letters" => dead_letters::dead_letters(&call, selection).await,
         "timers" => later::timers(&call, selection).await,
         "schedules" => later::schedules(&call, selection).await,
         "capacity" => capacity::capacity(&call).await,

@@ -1,15 +1,45 @@
 use freshq_engine::ReplayedMessage;
 use freshq_engine::model::{DeadLetterFilter, IdHash};
-use freshq_protocol::{Affected, DeadLetterSelection};
+use freshq_protocol::{Affected, DeadLetterQuery};
 use hyper::StatusCode;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::front::http::{Call, Reply, checked_name, json_reply, ok};
 use crate::{ids, views};
 
+#[derive(Deserialize, JsonSchema)]
+struct After {
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes a query that is read in parts")]
+pub(super) struct WholeQuery {
+    #[serde(flatten)]
+    filter: DeadLetterQuery,
+    #[serde(flatten)]
+    after: After,
+}
+
+/// Which dead letters to replay or delete: those of a queue that match every field given.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Selection {
+    queue: String,
+    consumer_group: Option<String>,
+    partition: Option<String>,
+    id: Option<String>,
+    /// A listing's `newestId`, which leaves out those that have come since.
+    up_to: Option<String>,
+}
+
 pub(super) async fn list(call: Call) -> Result<Reply> {
-    let page = views::dead_letters::list(&call.services, call.tenant(), &call.query()?).await?;
+    let After { after } = call.query()?;
+    let page = views::dead_letters::list(&call.services, call.tenant(), &call.query()?, &after).await?;
     ok(&page.value)
 }
 
@@ -51,13 +81,14 @@ pub(super) async fn replay_of_message(call: Call) -> Result<Reply> {
     )
 }
 
-async fn selected<'a>(call: &Call, selection: &'a DeadLetterSelection) -> Result<DeadLetterFilter<'a>> {
+async fn selected<'a>(call: &Call, selection: &'a Selection) -> Result<DeadLetterFilter<'a>> {
     let checked = |field, name: &'a Option<String>| name.as_deref().map(|name| checked_name(field, name)).transpose();
     let filter = DeadLetterFilter {
         tenant: call.tenant(),
         group: checked("consumerGroup", &selection.consumer_group)?,
         partition_name: checked("partition", &selection.partition)?,
         id: selection.id.as_deref().map(ids::parse_dead_letter).transpose()?,
+        up_to_id: selection.up_to.as_deref().map(ids::parse_dead_letter).transpose()?,
         ..DeadLetterFilter::default()
     };
     let queue = call.services.engine.synced_session().await?.catalog().known_queue(call.tenant(), &selection.queue)?;

@@ -42,6 +42,16 @@ pub(super) struct SubscriptionRequest {
     subscription_timestamp: Time,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Seek {
+    /// It wins over a timestamp.
+    to_end: Option<bool>,
+    timestamp: Option<Time>,
+    /// Refuse a group that does not exist, and do not create it.
+    must_exist: Option<bool>,
+}
+
 pub(super) async fn list(call: Call) -> Result<Reply> {
     let mut standings = groups::of_tenant(&call.services, call.tenant()).await?;
     standings.sort_by(|a, b| a.record.name.cmp(&b.record.name));
@@ -167,7 +177,11 @@ fn describe_lag(LaggingCursor { standing, partition }: &LaggingCursor<'_>, now: 
 pub(super) async fn seek(call: Call) -> Result<Reply> {
     let name = call.group_name();
     let partition = call.optional("partition");
-    let target = match call.json()? {
+    let Seek { to_end, timestamp, must_exist } = call.json()?;
+    if must_exist == Some(true) {
+        groups::existing(&call.services, name).await?;
+    }
+    let target = match (SeekRequest { to_end, timestamp }) {
         SeekRequest { to_end: Some(true), .. } => SeekTarget::End,
         SeekRequest { timestamp: Some(time), .. } => SeekTarget::Time(time),
         SeekRequest { to_end: None, .. } if partition.is_some() => SeekTarget::End,

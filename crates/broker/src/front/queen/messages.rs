@@ -3,21 +3,24 @@ use std::sync::Arc;
 
 use freshq_engine::model::{IdHash, IdMap, Queue};
 use freshq_engine::{Session, in_proportion_to};
-use freshq_protocol::{QUEUE_MODE, QueueSettings, Time};
+use freshq_protocol::{GroupHandling, HandlingState, QUEUE_MODE, QueueSettings, Time};
+use freshq_store::IdSearch;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::front::http::{Call, Reply, ok};
 use crate::ids;
-use crate::views::messages::{self, FoundMessage, GroupProgress, MessagePage, Status, StoredMessage};
+use crate::views::messages::{self, MessagePage, Status, StoredMessage};
 
 #[derive(Serialize)]
 struct ListReply<'a> {
     messages: Vec<MessageReply<'a>>,
     /// Of this page, since counting all would read every segment of the period.
     total: usize,
+    /// Where the next page begins, unless this is the last.
+    next: Option<String>,
     mode: Mode,
 }
 
@@ -47,11 +50,11 @@ struct MessageReply<'a> {
     queue_config: QueueSettings,
     mode: Mode,
     consumer_groups: Vec<GroupReply<'a>>,
-    /// Only where one message was asked for.
+    /// Only for a message that was asked for by its id.
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_count: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error_message: Option<&'a Option<String>>,
+    error_message: Option<Option<&'a str>>,
 }
 
 #[derive(Serialize)]
@@ -65,9 +68,10 @@ struct BusStatus {
 #[serde(rename_all = "camelCase")]
 struct GroupReply<'a> {
     name: &'a str,
-    group: &'a str,
     consumed: bool,
     lease_expires_at: Option<Time>,
+    #[serde(flatten)]
+    handling: &'a GroupHandling,
 }
 
 /// How some queues are read: in queue mode, by named groups (a "bus"), or both.
@@ -81,7 +85,7 @@ struct Mode {
 }
 
 pub(super) async fn list(call: Call) -> Result<Reply> {
-    let MessagePage { session, queues, messages } =
+    let MessagePage { session, queues, messages, next } =
         messages::list(&call.services, call.tenant(), &call.query()?).await?;
     let mut modes = IdMap::default();
     let mut replies = Vec::with_capacity(messages.value.len());
@@ -91,28 +95,32 @@ pub(super) async fn list(call: Call) -> Result<Reply> {
     }
     let bytes = replies.iter().map(|reply| reply.data.get().len() + size_of::<MessageReply<'_>>()).sum();
     in_proportion_to(bytes, || {
-        ok(ListReply { total: replies.len(), messages: replies, mode: Mode::of(&session, &queues) })
+        ok(ListReply { total: replies.len(), next, messages: replies, mode: Mode::of(&session, &queues) })
     })
 }
 
 pub(super) async fn show(call: Call) -> Result<Reply> {
     let partition = ids::parse_partition(call.param("partitionId"))?;
     let id = IdHash::of(call.param("transactionId").as_bytes());
-    let found = messages::find(&call.services, call.tenant(), partition, id).await?;
-    let FoundMessage { message, retries, error } = &found.value;
-    let mode = Mode::of(&call.services.engine.last_session(), [&message.queue]);
-    ok(MessageReply { retry_count: Some(*retries), error_message: Some(error), ..MessageReply::new(message, mode) })
+    let session = call.services.engine.synced_session().await?;
+    let queues = Vec::from_iter(session.catalog().queues_of(call.tenant()).iter().map(|queue| queue.id));
+    let search = IdSearch { queues: &queues, partition: Some(partition), partition_name: None, id };
+    let found = messages::find(&call.services, call.tenant(), search).await?;
+    let newest = found.value.first().ok_or_else(|| Error::NotFound("there is no such message".to_owned()))?;
+    ok(MessageReply::new(newest, Mode::of(&session, [&newest.queue])))
 }
 
 impl<'a> MessageReply<'a> {
     fn new(message: &'a StoredMessage, mode: Mode) -> Self {
         let StoredMessage { queue, partition, groups, .. } = message;
-        let named_groups = || groups.iter().filter(|group| &*group.name != QUEUE_MODE);
-        let describe = |group: &'a GroupProgress| GroupReply {
-            name: &group.name,
-            group: &group.name,
-            consumed: group.has_consumed,
-            lease_expires_at: group.lease_expires_at,
+        let named_groups = || groups.iter().filter(|handling| handling.group != QUEUE_MODE);
+        let lease_end =
+            |handling: &GroupHandling| handling.until.filter(|_| handling.state == HandlingState::Processing);
+        let describe = |handling: &'a GroupHandling| GroupReply {
+            name: &handling.group,
+            consumed: handling.state.is_final(),
+            lease_expires_at: lease_end(handling),
+            handling,
         };
         Self {
             id: message.id,
@@ -125,24 +133,24 @@ impl<'a> MessageReply<'a> {
             task: &queue.task,
             data: &message.payload,
             payload: &message.payload,
-            status: message.status,
-            queue_status: message.status,
+            status: message.status(),
+            queue_status: message.status(),
             bus_status: BusStatus {
-                consumed_by: named_groups().filter(|group| group.has_consumed).count(),
+                consumed_by: named_groups().filter(|handling| handling.state.is_final()).count(),
                 total_groups: named_groups().count(),
             },
             trace_id: message.trace_id.as_deref(),
             producer_sub: message.producer.as_deref(),
             created_at: message.created_at,
-            lease_expires_at: groups.iter().find_map(|group| group.lease_expires_at),
+            lease_expires_at: groups.iter().find_map(lease_end),
             queue_priority: queue.options.priority,
             is_encrypted: false,
             payload_available: true,
             queue_config: queue.settings(),
             mode,
             consumer_groups: groups.iter().map(describe).collect(),
-            retry_count: None,
-            error_message: None,
+            retry_count: message.retries,
+            error_message: message.retries.map(|_| message.last_error()),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::{
 use crate::auth::Role::{Admin, ReadWrite, WriteOnly};
 use crate::front::http::BodyKind::{Acks, Push, Settings, Transaction};
 use crate::front::http::{Reply, Route, failure};
+use crate::views::dead_letters::DeadLetterPage;
 use crate::views::messages::MessageQuery;
 
 /// What Queen has and freshq lacks, as the first segment of a path.
@@ -74,7 +75,11 @@ fn promise_routes() -> Vec<Route> {
             .needs(ReadWrite)
             .body::<wire::Heartbeat>(Settings)
             .reply::<wire::HeartbeatReply>(),
-        Route::new("GET /api/v1/lag", "How far behind each group is", promises::lag)
+        Route::new("POST /api/v1/promises/{queue}/{group}/scalers", "A scaler's heartbeat", promises::scaler_heartbeat)
+            .needs(ReadWrite)
+            .body::<wire::ScalerHeartbeat>(Settings)
+            .reply::<wire::HeartbeatReply>(),
+        Route::new("GET /api/v1/lag", "How far behind each group is, and why", promises::lag)
             .listing()
             .query::<promises::LagQuery>()
             .reply::<Vec<wire::GroupReport>>(),
@@ -85,6 +90,10 @@ fn promise_routes() -> Vec<Route> {
         Route::new("PUT /api/v1/promises/{queue}/{group}", "Set a promise", promises::set)
             .needs(ReadWrite)
             .body::<wire::PromiseRequest>(Settings)
+            .reply::<wire::GroupReport>(),
+        Route::new("PATCH /api/v1/promises/{queue}/{group}", "Change some parts of a promise", promises::change)
+            .needs(ReadWrite)
+            .body::<promises::PromiseChange>(Settings)
             .reply::<wire::GroupReport>(),
         Route::new("DELETE /api/v1/promises/{queue}/{group}", "Withdraw a promise", promises::delete).needs(ReadWrite),
     ]
@@ -171,7 +180,7 @@ fn queue_routes() -> Vec<Route> {
 
 fn message_routes() -> Vec<Route> {
     let selecting =
-        |route: Route| route.needs(ReadWrite).body::<wire::DeadLetterSelection>(Settings).reply::<wire::Affected>();
+        |route: Route| route.needs(ReadWrite).body::<dead_letters::Selection>(Settings).reply::<wire::Affected>();
     vec![
         Route::new("GET /api/v1/messages", "List messages", messages::list).listing().query::<MessageQuery>(),
         Route::new("GET /api/v1/messages/{partitionId}/{transactionId}", "One message", messages::show).listing(),
@@ -189,16 +198,15 @@ fn message_routes() -> Vec<Route> {
         .needs(ReadWrite),
         Route::new("GET /api/v1/dlq", "List dead letters", dead_letters::list)
             .listing()
-            .query::<wire::DeadLetterQuery>()
-            .reply::<wire::DeadLetterList>(),
+            .query::<dead_letters::WholeQuery>()
+            .reply::<DeadLetterPage>(),
         selecting(Route::new("POST /api/v1/dlq/replay", "Replay dead letters", dead_letters::replay)),
         selecting(Route::new("POST /api/v1/dlq/delete", "Delete dead letters", dead_letters::delete)),
     ]
 }
 
 fn group_routes() -> Vec<Route> {
-    let seek =
-        |line, summary| Route::new(line, summary, groups::seek).needs(ReadWrite).body::<wire::SeekRequest>(Settings);
+    let seek = |line, summary| Route::new(line, summary, groups::seek).needs(ReadWrite).body::<groups::Seek>(Settings);
     let delete = |line, summary| Route::new(line, summary, groups::delete).query::<groups::DeleteGroupQuery>();
     vec![
         Route::new("GET /api/v1/consumer-groups", "List groups", groups::list).listing(),

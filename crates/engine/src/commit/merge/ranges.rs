@@ -29,8 +29,7 @@ impl RangeMerger {
         }
         update.apply_to(&mut joined.range);
         joined.update.transitions.extend_from_slice(&update.transitions);
-        joined.update.progress.completed += update.progress.completed;
-        joined.update.progress.late += update.progress.late;
+        joined.update.progress.add(&update.progress);
         Ok(index)
     }
 

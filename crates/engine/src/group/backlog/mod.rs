@@ -1,5 +1,6 @@
 //! The messages after a group's cursors, and which partitions a pop may take them from.
 
+mod exceptions;
 mod partition;
 mod partitions;
 mod turns;

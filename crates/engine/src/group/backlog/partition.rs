@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
+use super::exceptions::Exceptions;
+use crate::group::figures::LongestWait;
 use crate::group::leased::LeasedMessages;
 use crate::model::{Cursor, LeaseId, Offset, Queue};
 
@@ -53,6 +55,8 @@ pub(crate) struct PartitionState {
     pub(super) paused_until: Option<Time>,
     /// Its next messages did not fit in a reply beside those of other partitions.
     pub(super) needs_own_reply: bool,
+    /// None while all goes well.
+    pub(super) exceptions: Option<Box<Exceptions>>,
     /// What the backlog's indexes hold of this partition.
     pub(super) indexed: Status,
 }
@@ -60,7 +64,7 @@ pub(crate) struct PartitionState {
 /// All that the backlog needs to know of a partition at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Status {
-    /// Without the messages that are cancelled.
+    /// Without the messages that are cancelled, or are for other groups.
     pub(super) depth: u64,
     pub(super) leased: u64,
     pub(super) lease: Option<LeaseId>,
@@ -109,6 +113,7 @@ impl PartitionState {
             reserved: 0,
             paused_until: None,
             needs_own_reply: false,
+            exceptions: None,
             indexed: Status::default(),
         }
     }
@@ -117,16 +122,54 @@ impl PartitionState {
         self.cursor.position.count_to(self.end) as u64
     }
 
+    /// The messages after the cursor that the group will be given.
+    pub(crate) fn own_depth(&self) -> u64 {
+        self.count_own_before(self.end).saturating_sub(self.cursor.cancelled.into())
+    }
+
+    /// Must follow each change of its cursor or its end.
+    pub(super) fn update_exceptions(&mut self, now: Time) {
+        if Exceptions::may_apply_to(&self.cursor) {
+            self.exceptions.get_or_insert_default();
+        }
+        if let Some(exceptions) = &mut self.exceptions {
+            exceptions.update(&self.cursor, self.end, now);
+        }
+        self.exceptions.take_if(|exceptions| exceptions.is_empty());
+    }
+
+    /// Each message is due `delay` seconds after its creation.
+    pub(super) fn longest_wait(&self, delay: f64) -> Option<LongestWait> {
+        let since = match &self.exceptions {
+            Some(exceptions) => exceptions.waiting_since(self.oldest, delay)?,
+            None => self.oldest.plus(delay),
+        };
+        let partition_depth = self.own_depth();
+        let blocker_failures = self.exceptions.as_ref().and_then(|exceptions| exceptions.blocker_failures());
+        (partition_depth > 0).then(|| LongestWait {
+            partition: self.name.clone(),
+            since,
+            partition_depth,
+            blocker_failures,
+        })
+    }
+
+    fn count_own_before(&self, end: Offset) -> u64 {
+        match &self.exceptions {
+            Some(exceptions) => exceptions.count_own(self.cursor.position..end),
+            None => self.cursor.position.count_to(end) as u64,
+        }
+    }
+
     pub(super) fn status(&self, rules: HoldRules, now: Time) -> Status {
         let depth = self.depth();
         if depth == 0 {
             return Status::default();
         }
-        let uncancelled = depth.saturating_sub(self.cursor.cancelled.into());
-        let behind = Status { depth: uncancelled, oldest: Some(self.oldest), ..Status::default() };
+        let behind = Status { depth: self.own_depth(), oldest: Some(self.oldest), ..Status::default() };
         if let Some(lease) = self.cursor.live_lease(now) {
             return Status {
-                leased: uncancelled.min(self.cursor.position.count_to(self.cursor.lease_end()) as u64),
+                leased: behind.depth.min(self.count_own_before(self.cursor.lease_end())),
                 lease: Some(lease),
                 changes_at: self.cursor.held_until(),
                 readiness: Readiness::Taken,

@@ -9,10 +9,14 @@ use freshq_protocol::Time;
 
 use super::partition::{HoldRules, PartitionState, Readiness, Status};
 use super::turns::{Timed, Turns, reindex};
+use crate::group::figures::LongestWait;
 use crate::group::leased::{LeasedMessages, OpenMessage};
 use crate::group::wakeups::Wakeups;
 use crate::group::wanted::PopLimits;
 use crate::model::{Cursor, Hold, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position};
+
+/// The search for the longest wait looks past this many partitions that are being retried, and then guesses high.
+const MOST_EXCEPTIONS_SEARCHED: usize = 10_000;
 
 /// Messages after a cursor that were set aside for one claim.
 pub(crate) struct Reserved {
@@ -106,7 +110,14 @@ impl Partitions {
                 state.oldest = now;
             }
             state.end = state.end.max(read.end);
+            if !read.for_others.is_empty() {
+                state.exceptions.get_or_insert_default().exclude(read.for_others);
+            }
         });
+    }
+
+    pub(crate) fn exclude(&mut self, partition: PartitionId, for_others: Vec<Range<Offset>>, now: Time) {
+        self.change(partition, now, |state| state.exceptions.get_or_insert_default().exclude(for_others));
     }
 
     /// Returns false if it does not know where the group stands on the partition.
@@ -300,6 +311,27 @@ impl Partitions {
         self.by_age.iter().map(|behind| (behind.partition, &self.partitions[&behind.partition]))
     }
 
+    /// Each message is due `delay` seconds after its creation.
+    pub(crate) fn longest_wait(&self, delay: f64) -> Option<LongestWait> {
+        let mut longest = None::<LongestWait>;
+        for (index, (_, state)) in self.oldest_first().enumerate() {
+            // Neither this partition nor a later one can have waited since before then.
+            let earliest = state.oldest.plus(delay);
+            if self.depth == 0 || longest.as_ref().is_some_and(|wait| wait.since <= earliest) {
+                break;
+            }
+            if index == MOST_EXCEPTIONS_SEARCHED {
+                return Some(LongestWait::new(state.name.clone(), earliest));
+            }
+            longest = longest.into_iter().chain(state.longest_wait(delay)).min_by_key(|wait| wait.since);
+        }
+        longest
+    }
+
+    pub(crate) fn known(&self) -> usize {
+        self.partitions.len()
+    }
+
     pub(crate) fn next_wake(&self) -> Option<Time> {
         self.by_next_change.first().map(|next| next.time)
     }
@@ -372,6 +404,7 @@ impl Partitions {
     fn change(&mut self, partition: PartitionId, now: Time, change: impl FnOnce(&mut PartitionState)) {
         let Some(state) = self.partitions.get_mut(&partition) else { return };
         change(state);
+        state.update_exceptions(now);
         let new = state.status(self.rules, now);
         let old = std::mem::replace(&mut state.indexed, new);
         state.leased.take_if(|leased| Some(leased.lease) != new.lease);
@@ -437,6 +470,7 @@ mod tests {
             cursor: Cursor { version: Version(version), hold, ..Cursor::default() },
             end: Offset(10),
             oldest: Some(NOW),
+            for_others: Vec::new(),
         }
     }
 

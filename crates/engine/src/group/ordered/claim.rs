@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshq_protocol::Time;
 
 use crate::group::backlog::HoldRules;
-use crate::group::leased::{OpenMessage, count_late, open_messages};
+use crate::group::leased::{OpenMessage, completion, open_messages};
 use crate::group::wanted::Terms;
 use crate::model::{
     Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, LeaseId, NewDeadLetter, Offset, Progress, Queue,
@@ -71,8 +71,7 @@ impl Reservation {
             Terms::AutoAck => {
                 let mut update = self.move_to(end);
                 update.cursor.consumed += messages.len() as u64;
-                update.progress.completed = messages.len();
-                update.progress.late = count_late(messages, &self.queue, &self.group, now);
+                update.progress.add(&completion(messages, &self.cursor, &self.queue, &self.group, now));
                 update
             }
             Terms::Lease { seconds } => {
@@ -119,7 +118,8 @@ impl Reservation {
         let mut cursor = self.freed_cursor();
         cursor.advance_to(position);
         let condition = if self.cursor.held_until().is_some() { Condition::HoldHasEnded } else { Condition::None };
-        CursorUpdate { key: self.key, condition, cursor, progress: Progress::default() }
+        let expired = usize::from(self.cursor.unfinished_lease().is_some());
+        CursorUpdate { key: self.key, condition, cursor, progress: Progress { expired, ..Progress::default() } }
     }
 
     /// How many expired leases the message was in, if that makes it a dead letter. It is blamed only if it was

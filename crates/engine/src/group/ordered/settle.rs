@@ -16,6 +16,8 @@ pub(crate) struct Settlement {
     /// One for each answer.
     pub(crate) effects: Vec<Effect>,
     pub(crate) dead_letter: Option<ToDeadLetter>,
+    /// Whether a message is out of retries, and becomes no dead letter.
+    pub(crate) drops_one: bool,
 }
 
 /// Completing a message completes every earlier one of the lease. `open` are the lease's messages from the cursor on.
@@ -37,7 +39,7 @@ pub(crate) fn settle(
         let is_overruled = finishes_message && !is_before_blocker(one);
         effects[one.answer_index] = if is_overruled { Effect::Overruled } else { Effect::Applied };
     }
-    let mut settlement = Settlement { cursor: leased.clone(), completed, effects, dead_letter: None };
+    let mut settlement = Settlement { cursor: leased.clone(), completed, effects, dead_letter: None, drops_one: false };
     settlement.cursor.consumed += completed as u64;
     if let Some(blocker) = blocker {
         settlement.end_lease(blocker, open[blocker.message_index], rules, now);
@@ -80,6 +82,7 @@ impl Settlement {
             // Earlier messages that nobody has answered for come again, so the cursor may not pass this one yet.
             redeliveries.skipped.push(message.offset);
             redeliveries.failures = None;
+            self.drops_one = sequel == Sequel::Dropped;
             if sequel == Sequel::DeadLetter {
                 self.effects[blocker.answer_index] = Effect::DeadLettered;
                 self.dead_letter = Some(ToDeadLetter { message, answer_index: blocker.answer_index, earlier_failures });

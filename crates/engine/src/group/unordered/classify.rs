@@ -2,7 +2,7 @@
 
 use freshq_protocol::Time;
 
-use crate::group::leased::{OpenMessage, is_late};
+use crate::group::leased::{OpenMessage, is_late, waited};
 use crate::model::{
     Commit, Condition, GroupRecord, KeyedRange, MessageState, NewDeadLetter, Offset, Places, Progress, Queue,
     RangeUpdate, Segment, Span, Transition,
@@ -69,6 +69,8 @@ pub(crate) struct Classified {
     /// Those to deliver, and their places.
     pub(crate) messages: Vec<OpenMessage>,
     pub(crate) delivered: Places,
+    /// The longest that one of them was ready before this claim, in seconds.
+    pub(crate) longest_wait: f64,
     dead_letters: Vec<NewDeadLetter>,
     pub(crate) dead: Places,
     /// Those that the group is never to be given: they are deleted, or are for another group.
@@ -129,7 +131,15 @@ impl Classifier<'_> {
                 }
             }
         }
+        classified.longest_wait = classified.messages.first().map_or(0.0, |first| self.wait_of(first, held));
         classified
+    }
+
+    fn wait_of(&self, message: &OpenMessage, held: &Held) -> f64 {
+        match held.before.deliveries {
+            0 => waited(message, self.queue, self.now),
+            _ => self.now.since(held.before.until),
+        }
     }
 
     fn judge<'a>(&self, held: &Held, offset: Offset, read: &'a SpanRead, aim: &mut Aim) -> Verdict<'a> {
@@ -180,7 +190,8 @@ impl Classified {
     pub(crate) fn completion(&self, held: &Held, queue: &Queue, group: &GroupRecord, now: Time) -> RangeUpdate {
         let started_at = held.state.first_delivered_at.unwrap_or(now);
         let late = self.messages.iter().filter(|message| is_late(message, queue, group, started_at)).count();
-        let progress = Progress { completed: self.messages.len(), late, oldest: None };
+        let progress =
+            Progress { completed: self.messages.len(), late, longest_wait: self.longest_wait, ..Progress::default() };
         RangeUpdate { progress, ..held.update(self.delivered, None) }
     }
 

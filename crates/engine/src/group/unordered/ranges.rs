@@ -200,7 +200,7 @@ impl OpenRanges {
 
     pub(crate) fn longest_wait(&self) -> Option<LongestWait> {
         let partition = self.ranges[&self.ready.in_order().next()?].key.cursor.partition;
-        Some(LongestWait { partition: self.partition_name(partition)?.clone(), since: self.ready.earliest()? })
+        Some(LongestWait::new(self.partition_name(partition)?.clone(), self.ready.earliest()?))
     }
 
     /// It looks at the first range of each partition.
@@ -208,7 +208,7 @@ impl OpenRanges {
         let of_partition = |open: &OpenPartition| {
             let (_, first) = open.ranges.first()?;
             let since = self.ranges[first].range.cohorts.iter().map(|cohort| cohort.state.open_since()).min()?;
-            Some(LongestWait { partition: open.name.clone(), since })
+            Some(LongestWait::new(open.name.clone(), since))
         };
         self.partitions.values().filter_map(of_partition).min_by_key(|wait| wait.since)
     }

@@ -119,6 +119,7 @@ impl<'a> HeldMessages<'a> {
             }
             let settlement = holding.settlement_in(&mut ranges);
             settlement.add(holding, of_message, sequel, now);
+            settlement.update.progress.dropped += usize::from(sequel == Sequel::Dropped);
             if sequel == Sequel::Completed {
                 let started_at = holding.state.first_delivered_at.unwrap_or(now);
                 settlement.update.progress.completed += 1;

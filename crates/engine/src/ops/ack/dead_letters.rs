@@ -1,8 +1,7 @@
-use freshq_protocol::limits;
-
 use super::decision::Decision;
 use super::set::{Ack, Acked};
 use crate::error::{Error, Result};
+use crate::failures::Failure;
 use crate::group::answers::ToDeadLetter;
 use crate::memory::{Purpose, Room};
 use crate::model::{CursorKey, LARGEST_SEGMENT, NewDeadLetter, Segment, Span};
@@ -57,7 +56,7 @@ pub(crate) async fn copy_dead_letters(
         let offset = to_dead_letter.message.offset;
         if let Some(segment) = segments.iter().find(|segment| segment.holds(offset)) {
             let index_in_request = decisions[decision].acks[to_dead_letter.answer_index];
-            let error = reason(&acks[index_in_request]);
+            let error = Failure::error_from(acks[index_in_request].error);
             letters[decision] = Some(NewDeadLetter::copy(key, segment, offset, to_dead_letter.earlier_failures, error));
         }
     };
@@ -68,9 +67,4 @@ pub(crate) async fn copy_dead_letters(
             Acked::Applied { lease_released: true };
     }
     Ok(Copies { letters, _room: Some(room) })
-}
-
-fn reason(ack: &Ack<'_>) -> String {
-    let error = ack.error.unwrap_or("the consumer gave no reason");
-    error[..error.floor_char_boundary(limits::ERROR_BYTES)].to_owned()
 }

@@ -1,7 +1,11 @@
-use super::set::{AckSet, Acked, Refusal};
+use freshq_protocol::AckStatus;
+
+use super::set::{Ack, AckSet, Acked, Refusal};
+use crate::failures::Failure;
 use crate::follow::RowKey;
 use crate::group::answers::{Effect, ToDeadLetter};
 use crate::model::{Commit, CursorKey, CursorUpdate, LeaseId, RangeUpdate};
+use crate::session::Session;
 
 /// What some acks come to, if its change is applied. In an ordered queue they are a whole set.
 pub(crate) struct Decision {
@@ -31,6 +35,18 @@ impl Decision {
 
     pub(super) fn refuses_any(&self) -> bool {
         self.results.iter().any(|result| matches!(result, Acked::Refused(_)))
+    }
+
+    /// Notes those of its acks that told of a failure, once its change is committed. Dead letters are noted with their
+    /// commit.
+    pub(crate) fn note_failures(&self, session: &Session, acks: &[Ack<'_>]) {
+        let Some(change) = &self.change else { return };
+        for (index, result) in self.acks.iter().zip(&self.results) {
+            let Ack { status, id, error, .. } = acks[*index];
+            if status == AckStatus::Failed && matches!(result, Acked::Applied { .. }) {
+                session.committer.recorder().note_failure(change.cursor(), id, Failure::error_from(error), false);
+            }
+        }
     }
 
     /// Puts its results at their indexes among those of the request.

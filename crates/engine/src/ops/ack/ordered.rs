@@ -10,7 +10,7 @@ use super::set::{AckSet, Acked, Refusal};
 use crate::error::Result;
 use crate::group::Group;
 use crate::group::answers::{RetryRules, match_answers};
-use crate::group::leased::{OpenMessage, count_late, open_messages};
+use crate::group::leased::{OpenMessage, completion, open_messages};
 use crate::group::ordered::{Settlement, UnnamedAck, settle};
 use crate::model::{Condition, Cursor, CursorKey, CursorUpdate, GroupRecord, Hold, Progress, Queue, Span};
 use crate::session::Session;
@@ -120,14 +120,14 @@ impl Known {
         }
 
         let rules = RetryRules { options: &self.queue.options, jitter: fastrand::f64() };
-        let Settlement { cursor, completed, effects, dead_letter } =
+        let Settlement { cursor, completed, effects, dead_letter, drops_one } =
             settle(&self.cursor, open, set.answers.len(), &matched, &rules, now);
         let lease_released = !matches!(cursor.hold, Hold::Leased { .. });
         let at_cursor = open[completed..].iter().find(|message| message.offset == cursor.position);
         let progress = Progress {
-            completed,
-            late: count_late(&open[..completed], &self.queue, &self.group, now),
+            dropped: drops_one.into(),
             oldest: at_cursor.map(|message| message.created_at),
+            ..completion(&open[..completed], &self.cursor, &self.queue, &self.group, now)
         };
         let change = Change { update: self.update(cursor, progress), lease, dead_letter };
         let results = effects.into_iter().map(|effect| Acked::of(effect, lease_released)).collect();

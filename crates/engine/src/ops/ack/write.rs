@@ -121,6 +121,7 @@ impl Request<'_> {
     fn finish(&mut self, decision: &Decision) {
         self.has_committed |= decision.change.is_some();
         decision.scatter(&mut self.results);
+        decision.note_failures(self.session, self.acks);
     }
 }
 

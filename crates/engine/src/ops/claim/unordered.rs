@@ -12,7 +12,7 @@ use crate::commit::Outcome;
 use crate::error::Result;
 use crate::group::Terms;
 use crate::group::unordered::{Aim, Classified, Classifier, Held, Selection, spans_of};
-use crate::model::{Commit, Lease, LeaseId, RangeId, Span};
+use crate::model::{Commit, Lease, LeaseId, Progress, RangeId, Span};
 use crate::ops::delivery::{Delivery, Run};
 use crate::ops::ranges::update_ranges;
 use crate::read::Read;
@@ -199,11 +199,13 @@ impl UnorderedClaim {
     fn runs(&mut self, session: &Session) -> Vec<Run> {
         let mut runs = Vec::with_capacity(self.picks.len());
         for Pick { group, selection, held, classified, segments } in std::mem::take(&mut self.picks) {
+            let longest_wait = classified.iter().map(|one| one.longest_wait).fold(0.0, f64::max);
             let Some(run) = Run::unordered(&selection, &held, classified, segments, self.terms) else { continue };
             if let Terms::Lease { .. } = self.terms {
                 let remembered = session.lease_cache.remember(self.lease.id, &run.messages);
                 let ranges: Vec<RangeId> = held.iter().map(|held| held.range.key.id).collect();
                 group.change(session.now(), |state| {
+                    state.count_progress(Progress { longest_wait, ..Progress::default() });
                     if let Some(messages) = remembered {
                         state.ranges_mut().remember_leased(run.partition(), messages, &ranges);
                     }

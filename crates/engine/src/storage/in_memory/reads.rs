@@ -55,6 +55,7 @@ impl Tables {
             && filter.partition_name.is_none_or(|name| name == &*letter.partition.name)
             && filter.message_id.is_none_or(|id| id == letter.frames.ids()[0])
             && filter.id.is_none_or(|id| id == letter.id)
+            && filter.up_to_id.is_none_or(|id| letter.id <= id)
             && filter.after_id.is_none_or(|id| id < letter.id)
             && filter.failed_from.is_none_or(|time| time <= letter.failed_at)
             && filter.failed_to.is_none_or(|time| letter.failed_at <= time)

@@ -125,7 +125,10 @@ impl Tables {
         };
         let at_cursor = log.segments.iter().find(|segment| segment.end() > cursor.position);
         let oldest = at_cursor.map(|segment| segment.created_at);
-        Some(Position { key, partition_name: log.partition.name.clone(), cursor, end: log.end, oldest })
+        let ahead = log.segments.iter().filter(|segment| segment.end() > cursor.position);
+        let replays = ahead.flat_map(|segment| segment.for_others_than(&group.name));
+        let for_others = replays.filter(|run| run.end > cursor.position).collect();
+        Some(Position { key, partition_name: log.partition.name.clone(), cursor, end: log.end, oldest, for_others })
     }
 }
 

@@ -78,6 +78,7 @@ async fn stage(world: &World) -> Vec<String> {
             transaction_id: id.clone(),
             payload: id.clone(),
             deliver_at: None,
+            staged_at: None,
         });
         if !world.may_lose(Period::since(staged_at)) {
             ids.push(id);

@@ -1,0 +1,127 @@
+//! A message by its id, with its errors.
+
+use freshq_engine::model::{DeadLetter, DeadLetterFilter, Offset, PartitionId, Span};
+use freshq_engine::{Purpose, Session};
+use freshq_protocol::{HandlingState, Pagination, Time};
+use freshq_store::{FailureRecord, IdSearch};
+use uuid::Uuid;
+
+use super::message::StoredMessage;
+use super::read::{PAGE_BYTES, read};
+use crate::error::Result;
+use crate::services::Services;
+use crate::views::dead_letters::read_page;
+use crate::views::parts::Held;
+
+/// Of the messages that share an id, and of their dead letters, the newest so many are found.
+const MOST_FOUND: u32 = 100;
+
+/// What a dead letter says, without its message.
+struct Death {
+    partition: PartitionId,
+    offset: Offset,
+    group: String,
+    retries: u32,
+    error: String,
+    failed_at: Time,
+}
+
+/// Newest first. An id can be in several partitions, and in one again once its deduplication window has passed.
+pub(crate) async fn find(services: &Services, tenant: Uuid, search: IdSearch<'_>) -> Result<Held<Vec<StoredMessage>>> {
+    let session = services.engine.synced_session().await?;
+    // A database that takes no writes can still be asked.
+    let _ = services.promises.failures.record().await;
+    let spans = services.store.listings().messages_with_id(search, MOST_FOUND).await?;
+
+    let filter = DeadLetterFilter {
+        tenant,
+        queue: if let [only] = search.queues { Some(*only) } else { None },
+        partition: search.partition,
+        partition_name: search.partition_name,
+        message_id: Some(search.id),
+        ..DeadLetterFilter::default()
+    };
+    let mut letters = read_page(services, &filter, Pagination { limit: MOST_FOUND, offset: 0 }).await?.letters;
+    letters.value.retain(|letter| search.queues.contains(&letter.partition.queue));
+    let mut messages = outliving(&session, &letters.value, &spans)?;
+    let deaths = Vec::from_iter(letters.value.iter().map(Death::of));
+    // No request may wait for memory while it holds some for the same purpose.
+    drop(letters);
+
+    let room = services.engine.memory().reserve(Purpose::Listings, PAGE_BYTES).await?;
+    messages.extend(read(services, &session, tenant, &spans).await?);
+    messages.sort_by_key(|message| (message.created_at, message.offset));
+    let mut messages = with_replays_folded(messages);
+    for message in &mut messages {
+        let failures = services.store.failures().of_message(message.partition.id, search.id).await?;
+        add_errors(message, &failures, &deaths);
+    }
+    messages.reverse();
+    Ok(Held { value: messages, _room: Some(room) })
+}
+
+/// The messages that retention has deleted, and that live on as dead letters.
+fn outliving(session: &Session, letters: &[DeadLetter], retained: &[Span]) -> Result<Vec<StoredMessage>> {
+    let mut messages: Vec<StoredMessage> = Vec::new();
+    for letter in letters.iter().filter(|letter| !retained.contains(&Span::one(letter.partition.id, letter.offset))) {
+        let is_same =
+            |message: &&mut StoredMessage| message.partition == letter.partition && message.offset == letter.offset;
+        match messages.iter_mut().find(is_same) {
+            Some(message) => message.mark_dead(&letter.group, letter.retries),
+            None => messages.extend(StoredMessage::of_dead_letter(session, letter)?),
+        }
+    }
+    Ok(messages)
+}
+
+/// A replay is the same message again, so it only says how its group has gone on with the original. Oldest first.
+fn with_replays_folded(messages: Vec<StoredMessage>) -> Vec<StoredMessage> {
+    let mut folded: Vec<StoredMessage> = Vec::new();
+    for message in messages {
+        match folded.iter_mut().rfind(|original| message.is_replay && original.partition == message.partition) {
+            Some(original) => message.groups.into_iter().for_each(|handling| original.set_handling(handling)),
+            None => folded.push(message),
+        }
+    }
+    folded
+}
+
+fn add_errors(message: &mut StoredMessage, failures: &[FailureRecord], deaths: &[Death]) {
+    let mut most_retries = 0;
+    for handling in &mut message.groups {
+        let mut retries = 0;
+        // An earlier failure is that of an older message with the same id.
+        let is_its_own =
+            |failure: &&FailureRecord| failure.group == handling.group && failure.failed_at >= message.created_at;
+        if let Some(failure) = failures.iter().find(is_its_own) {
+            let has_passed_since = matches!(handling.state, HandlingState::Processing | HandlingState::Completed);
+            handling.attempts = handling.attempts.max(failure.count + u32::from(has_passed_since));
+            handling.last_error = Some(failure.last_error.clone());
+            handling.failed_at = Some(failure.failed_at);
+            retries = failure.count;
+        }
+        let is_its_death = |death: &&Death| {
+            death.partition == message.partition.id && death.offset >= message.offset && death.group == handling.group
+        };
+        if let Some(death) = deaths.iter().rfind(is_its_death).filter(|_| handling.state == HandlingState::DeadLetter) {
+            handling.last_error = Some(death.error.clone());
+            handling.failed_at = Some(death.failed_at);
+            retries = death.retries;
+        }
+        most_retries = most_retries.max(retries);
+    }
+    message.retries = Some(most_retries);
+}
+
+impl Death {
+    fn of(letter: &DeadLetter) -> Self {
+        Self {
+            partition: letter.partition.id,
+            offset: letter.offset,
+            group: letter.group.clone(),
+            retries: letter.retries,
+            error: letter.error.clone(),
+            failed_at: letter.failed_at,
+        }
+    }
+}

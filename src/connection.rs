@@ -17,7 +17,7 @@ pub(crate) struct Common {
 pub(crate) struct Connection {
     /// The broker, or several with commas between
     #[arg(long, env = "FRESHQ_URL", default_value = "http://127.0.0.1:6632")]
-    url: String,
+    pub(crate) url: String,
     /// A token from `freshq token`, if the broker asks for one
     #[arg(long, env = "FRESHQ_TOKEN", hide_env_values = true)]
     token: Option<String>,

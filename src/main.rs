@@ -8,6 +8,7 @@ mod input;
 mod logging;
 mod output;
 mod plot;
+mod processes;
 mod sample;
 mod signals;
 mod units;

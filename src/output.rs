@@ -5,6 +5,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
+pub(crate) use freshq_freshness::words::{amount, duration as seconds};
 use serde::Serialize;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -50,30 +51,15 @@ pub(crate) fn plain_lines(text: &str) -> String {
     text.lines().map(plain).collect::<Vec<_>>().join("\n")
 }
 
-/// Three digits of a number, as in `12.3k`.
-pub(crate) fn amount(value: f64) -> String {
-    let (scale, suffix) =
-        [(1e9, "G"), (1e6, "M"), (1e4, "k")].into_iter().find(|(from, _)| value >= *from).unwrap_or((1.0, ""));
-    let value = value / if suffix == "k" { 1e3 } else { scale };
-    let digits = [100.0, 10.0].iter().filter(|from| value < **from).count() as i32;
-    format!("{}{suffix}", (value * 10f64.powi(digits)).round() / 10f64.powi(digits))
-}
-
-pub(crate) fn seconds(value: f64) -> String {
-    match value {
-        0.0 => "0 s".to_owned(),
-        ..0.1 => format!("{} ms", amount(value * 1e3)),
-        ..120.0 => format!("{} s", amount(value)),
-        ..7200.0 => format!("{} min", amount(value / 60.0)),
-        ..172_800.0 => format!("{} h", amount(value / 3600.0)),
-        _ => format!("{} days", amount(value / 86_400.0)),
-    }
-}
-
 pub(crate) fn bytes(value: f64) -> String {
     bytesize::ByteSize(value as u64).display().si().to_string()
 }
 
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
+}
+
+/// For text that follows a heading.
+pub(crate) fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {}", plain(line))).collect::<Vec<_>>().join("\n")
 }

@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 
 use freshq_client::{Client, Settings};
 use rustix::process::Signal;
+use serde_json::json;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -83,4 +84,34 @@ pub(crate) async fn run() {
         (consumers(&client, "crash", vec!["g".to_owned()], Settings::default()), Instant::now());
     doomed.stop(Signal::KILL).await;
     println!("after kill -9, the message runs elsewhere in {:.1?}", called.recv().await.unwrap() - killed);
+}
+
+/// `freshq work` with its default settings, and a handler in Python that reads its message and does nothing.
+pub(crate) async fn persistent() {
+    const ONCE: &str = "import json, sys; json.load(sys.stdin)";
+    const LOOP: &str = r#"
+import json, sys
+for line in sys.stdin:
+    json.loads(line)
+    print(json.dumps({"status": "completed"}), flush=True)"#;
+    let (_postgres, broker) = start().await;
+    broker.unordered("unordered", json!({})).await;
+    for partition in 0..32 {
+        broker.push("ordered", &partition.to_string(), 0..10_000).await;
+        broker.push("unordered", "p", 0..10_000).await;
+    }
+    let runs = [("", ONCE), ("--persistent", LOOP), ("--persistent --batch-limit 100", LOOP)];
+    for queue in ["ordered", "unordered"] {
+        for (number, (flags, handler)) in runs.iter().enumerate() {
+            let mut command = broker.cli(&["work", queue, "--group", &number.to_string(), "--from-start"]);
+            let mut worker =
+                Process::start(command.args(flags.split_whitespace()).args(["--", "python3", "-c", handler]));
+            sleep(Duration::from_secs(1)).await;
+            let before = broker.metric("freshq_messages_completed_total").await;
+            sleep(Duration::from_secs(5)).await;
+            let rate = (broker.metric("freshq_messages_completed_total").await - before) / 5.0;
+            println!("{queue:<10}{flags:<32}{rate:>7.0} messages a second");
+            worker.stop(Signal::TERM).await;
+        }
+    }
 }

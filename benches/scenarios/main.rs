@@ -28,6 +28,7 @@ async fn main() {
         ("tenants", admission::tenants().boxed_local()),
         ("parked", admission::parked().boxed_local()),
         ("consumers", consumers::run().boxed_local()),
+        ("persistent", consumers::persistent().boxed_local()),
         ("promises", promises::run().boxed_local()),
         ("keyless", jobs::keyless().boxed_local()),
         ("mixed", jobs::mixed().boxed_local()),

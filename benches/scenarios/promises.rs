@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshq_client::{Client, Message, Outgoing, Settings};
+use freshq_client::{Client, Message, Outgoing};
 use freshq_protocol::{GroupStatus, PromiseRequest, State};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -146,9 +146,7 @@ fn worker(client: &Client, queue: &str, startup: Duration, origin: Instant, tall
                 f64::from(u8::from(origin.elapsed().as_secs_f64() - message.json::<f64>().unwrap() > PROMISE));
         }
     };
-    // Four queued messages would take half the promise.
-    let settings = Settings { batch_limit: Some(1), ..Settings::default() };
-    let consumer = client.consumer(queue, "g").from_start().settings(settings);
+    let consumer = client.consumer(queue, "g").from_start();
     let guard = stop.clone().drop_guard();
     tokio::spawn(async move {
         if stop.run_until_cancelled(sleep(startup)).await.is_some() {

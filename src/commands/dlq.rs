@@ -1,4 +1,6 @@
 use anyhow::{Result, ensure};
+use freshq_client::Client;
+use freshq_freshness::words::the_group;
 use freshq_protocol::{Affected, DeadLetterList, DeadLetterQuery, DeadLetterSelection};
 
 use crate::connection::Common;
@@ -74,8 +76,22 @@ impl Dlq {
                     false => ("Deleted", client.delete_dead_letters(&selection).await?),
                 };
                 ensure!(count > 0 || selection.id.is_none(), "there is no dead letter with that id");
+                if is_replay && count > 0 {
+                    warn_of_backpressure(&client, &selection).await;
+                }
                 common.output.show(&Affected { count }, |_| format!("{verb} {count}."))
             }
+        }
+    }
+}
+
+/// What is replayed for a group is its backlog like any other.
+async fn warn_of_backpressure(client: &Client, selection: &DeadLetterSelection) {
+    for status in client.lag(Some(&selection.queue)).await.unwrap_or_default() {
+        let may_be_for_it = selection.consumer_group.as_ref().is_none_or(|group| *group == status.group);
+        if may_be_for_it && status.figures.depth > 0 && status.promise.is_some_and(|promise| promise.backpressure) {
+            let group = the_group(&status.group);
+            eprintln!("The promise of {group} has backpressure, so pushes may be refused until it has caught up.");
         }
     }
 }

@@ -2,7 +2,7 @@ use anyhow::Result;
 use freshq_protocol::{Capacity, FourNumbers};
 
 use crate::connection::Common;
-use crate::output::{amount, bytes, plain};
+use crate::output::{amount, bytes, indented, plain};
 
 /// Say what limits a running system, and what to do about it
 #[derive(clap::Args)]
@@ -19,7 +19,8 @@ impl Doctor {
 }
 
 fn render(Capacity { database, brokers, recent, findings, .. }: &Capacity) -> String {
-    let findings = findings.iter().map(|one| format!("{}: {}\n  {}", one.code, plain(&one.problem), one.remedy));
+    let findings =
+        findings.iter().map(|one| format!("{}: {}\n{}", one.code, plain(&one.problem), indented(&one.remedy)));
     let findings = findings
         .reduce(|all, next| format!("{all}\n{next}"))
         .unwrap_or("Nothing limits this system just now.".to_owned());

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use freshq_protocol::{GroupReport, GroupStatus};
 
+use super::why::explain;
 use crate::connection::Connection;
 use crate::output::{Output, amount, plain, print, seconds, table};
 use crate::plot::sparkline;
@@ -61,7 +62,7 @@ impl Lag {
     }
 }
 
-/// A table, with each promise's reason below it.
+/// A table. Below it stands what to mend first in each group or, if there is nothing, its promise's reason.
 pub(super) fn render(groups: &[GroupReport], trends: Option<&[String]>) -> String {
     let rows = groups.iter().enumerate().map(|(index, report)| {
         let GroupStatus { queue, group, figures, promise, verdict } = &report.status;
@@ -84,11 +85,13 @@ pub(super) fn render(groups: &[GroupReport], trends: Option<&[String]>) -> Strin
     let trend = if trends.is_some() { "TREND" } else { "" };
     let headings =
         ["QUEUE", "GROUP", "#DEPTH", "#OLDEST", "#LAG", "#IN/S", "#OUT/S", "#WORKERS", "#PROMISE", "STATE", trend];
-    let reasons = groups.iter().filter_map(|GroupReport { status, .. }| {
-        Some(format!(
-            "\n{}",
-            plain(&format!("{} / {}: {}", status.queue, status.group, status.verdict.as_ref()?.reason))
-        ))
-    });
-    table(headings, rows, "There is no such group yet.") + &reasons.collect::<String>()
+    table(headings, rows, "There is no such group yet.") + &groups.iter().filter_map(footnote).collect::<String>()
+}
+
+fn footnote(GroupReport { status, diagnosis, .. }: &GroupReport) -> Option<String> {
+    let text = match diagnosis.causes.first() {
+        Some(cause) => explain(cause),
+        None => plain(&status.verdict.as_ref()?.reason),
+    };
+    Some(format!("\n{}: {text}", plain(&format!("{} / {}", status.queue, status.group))))
 }

@@ -2,6 +2,7 @@ mod bench;
 mod cancel;
 mod dlq;
 mod doctor;
+mod find;
 mod group;
 mod lag;
 mod plan;
@@ -9,6 +10,7 @@ mod promise;
 mod push;
 mod queue;
 mod queues;
+mod scale;
 mod schedule;
 mod serve;
 mod simulate;
@@ -16,6 +18,7 @@ mod tail;
 mod timer;
 mod timers;
 mod token;
+mod why;
 mod work;
 
 use clap::{CommandFactory, Parser};
@@ -36,7 +39,10 @@ enum Command {
     Work(work::Work),
     #[command(hide = true)]
     WorkGuard,
+    Scale(scale::Scale),
     Lag(lag::Lag),
+    Why(why::Why),
+    Find(find::Find),
     #[command(subcommand)]
     Promise(promise::Promise),
     Queues(queues::Queues),
@@ -71,8 +77,11 @@ impl Cli {
             Command::Push(command) => command.run().await,
             Command::Tail(command) => command.run().await,
             Command::Work(command) => command.run().await,
-            Command::WorkGuard => work::run_guard(),
+            Command::WorkGuard => crate::processes::run_guard(),
+            Command::Scale(command) => command.run().await,
             Command::Lag(command) => command.run().await,
+            Command::Why(command) => command.run().await,
+            Command::Find(command) => command.run().await,
             Command::Promise(command) => command.run().await,
             Command::Queues(command) => command.run().await,
             Command::Queue(command) => command.run().await,

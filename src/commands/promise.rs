@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use freshq_client::Client;
-use freshq_protocol::{GroupReport, PromiseRequest};
+use freshq_protocol::{GroupReport, PromiseRequest, QUEUE_MODE};
 
 use super::lag::render;
 use crate::connection::Common;
@@ -17,6 +17,8 @@ pub(crate) enum Promise {
     #[command(after_help = "Example:\n  freshq promise set timelines fanout --within 5s --max-workers 40")]
     Set {
         queue: String,
+        /// Without it, the promise is for queue mode
+        #[arg(default_value = QUEUE_MODE, hide_default_value = true)]
         group: String,
         /// The longest that a message may wait
         #[arg(long, value_parser = units::duration)]
@@ -33,6 +35,7 @@ pub(crate) enum Promise {
     #[command(after_help = "Example:\n  freshq promise get timelines fanout --json")]
     Get {
         queue: String,
+        #[arg(default_value = QUEUE_MODE, hide_default_value = true)]
         group: String,
         #[command(flatten)]
         common: Common,
@@ -44,6 +47,7 @@ pub(crate) enum Promise {
     #[command(after_help = "Example:\n  freshq promise delete timelines fanout")]
     Delete {
         queue: String,
+        #[arg(default_value = QUEUE_MODE, hide_default_value = true)]
         group: String,
         #[command(flatten)]
         common: Common,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use freshq_protocol::{
-    Affected, Capacity, DeadLetterList, DeadLetterQuery, DeadLetterSelection, GroupReport, GroupStatus, Heartbeat,
-    HeartbeatReply, PromiseRequest, QueueList, QueueOptions, QueueReport, QueueSummary, SeekRequest,
+    Affected, Capacity, DeadLetterList, DeadLetterQuery, DeadLetterSelection, FoundMessage, GroupReport, GroupStatus,
+    Heartbeat, HeartbeatReply, PromiseRequest, QueueList, QueueOptions, QueueReport, QueueSummary, ScalerHeartbeat,
+    SeekRequest,
 };
 use reqwest::Method;
 use serde::Deserialize;
@@ -16,6 +17,7 @@ use crate::error::Result;
 
 /// For calls whose work grows with a queue.
 pub(crate) const LONG: Duration = Duration::from_secs(600);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Client {
     /// Creates an ordered queue, or replaces all its options and makes it ordered. See also [`Self::set_options`].
@@ -48,7 +50,7 @@ impl Client {
         self.request(Method::GET, &["lag"]).query(&[("queue", queue)]).send().await
     }
 
-    /// The same, and whether each is paused.
+    /// The same, with whether each is paused, and its diagnosis.
     pub async fn group_reports(&self, queue: Option<&str>) -> Result<Vec<GroupReport>> {
         self.request(Method::GET, &["lag"]).query(&[("queue", queue)]).send().await
     }
@@ -81,6 +83,26 @@ impl Client {
         Ok(self.request(Method::DELETE, &["promises", queue, group]).send::<Value>().await?["deleted"] == true)
     }
 
+    /// For a program that starts and stops a group's consumers. Gives its share of the workers that the promise asks
+    /// for, or None if there is no promise.
+    pub async fn scaler_heartbeat(&self, queue: &str, group: &str, beat: &ScalerHeartbeat) -> Result<Option<u32>> {
+        let request = self.request(Method::POST, &["promises", queue, group, "scalers"]).json(beat);
+        Ok(request.timeout(HEARTBEAT_TIMEOUT).send::<HeartbeatReply>().await?.workers)
+    }
+
+    /// The messages with a transaction id, newest first. There are several if it has been used again.
+    pub async fn find(&self, queue: &str, id: &str, partition: Option<&str>) -> Result<Vec<FoundMessage>> {
+        #[derive(Deserialize)]
+        struct Found {
+            messages: Vec<FoundMessage>,
+        }
+        let query = [("queue", Some(queue)), ("transactionId", Some(id)), ("partition", partition)];
+        let mut found: Found = self.request(Method::GET, &["messages"]).query(&query).timeout(LONG).send().await?;
+        // An empty id is no filter.
+        found.messages.retain(|message| message.transaction_id == id && message.queue == queue);
+        Ok(found.messages)
+    }
+
     pub async fn dead_letters(&self, query: &DeadLetterQuery) -> Result<DeadLetterList> {
         self.request(Method::GET, &["dlq"]).query(query).send().await
     }
@@ -102,6 +124,6 @@ impl Client {
 
     pub(crate) async fn heartbeat(&self, queue: &str, group: &str, beat: &Heartbeat) -> Result<HeartbeatReply> {
         let request = self.request(Method::POST, &["promises", queue, group, "workers"]).json(beat);
-        request.timeout(Duration::from_secs(1)).send().await
+        request.timeout(HEARTBEAT_TIMEOUT).send().await
     }
 }

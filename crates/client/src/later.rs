@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use freshq_protocol::{Schedule, SchedulePage, ScheduleRequest, TimerPage};
+use freshq_protocol::{PendingTimer, Schedule, SchedulePage, ScheduleRequest, TimerPage};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -30,6 +30,13 @@ impl Client {
         });
         let reply: Value = self.request(Method::POST, &["timers"]).json(&[operation]).once().send().await?;
         Ok(reply["results"][0]["status"] == "rescheduled")
+    }
+
+    /// The timer or delayed push that waits under this key, if there is one.
+    pub async fn timer(&self, queue: &str, key: &str) -> Result<Option<PendingTimer>> {
+        let reply: Value = self.request(Method::GET, &["timers", queue, key]).send().await?;
+        let timer = (reply["found"] == true).then(|| serde_json::from_value(reply));
+        timer.transpose().map_err(|error| Error::Unknown(format!("the reply is not freshq's: {error}")))
     }
 
     /// A page of the timers and delayed pushes that wait. `after` is the `next_after` of the page before.

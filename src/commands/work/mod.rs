@@ -1,21 +1,23 @@
-mod children;
-mod guard;
-mod job;
-mod tree;
+mod lines;
+mod once;
+mod persistent;
+mod runner;
+mod stderr;
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use freshq_client::{Client, Error, Settings};
+use freshq_client::{Client, Consumer, Error, Settings, Summary};
+use freshq_protocol::QUEUE_MODE;
 use tokio::time::sleep;
 
-use self::children::Children;
-pub(crate) use self::guard::run as run_guard;
-use self::job::Jobs;
+use self::persistent::Pool;
+use self::runner::Runner;
 use crate::connection::Connection;
 use crate::logging::Logging;
+use crate::processes::Children;
 use crate::{signals, units};
 
 /// Run a command for each message
@@ -23,13 +25,19 @@ use crate::{signals, units};
 /// The payload is on stdin. FRESHQ_QUEUE, FRESHQ_GROUP, FRESHQ_PARTITION, FRESHQ_MESSAGE_ID, FRESHQ_TRANSACTION_ID,
 /// FRESHQ_ATTEMPT, FRESHQ_CREATED_AT and FRESHQ_TRACE_ID are in the environment. Exit 0 completes the message, and
 /// anything else fails it with the end of stderr.
+///
+/// With --persistent, the command stays. It reads each message as a line of JSON, with the payload in "data", and answers
+/// with a line such as {"status": "completed"} or {"status": "failed", "error": "why"}.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  freshq work orders --group billing --autoscale -- python3 bill.py\n  \
-    freshq work urgent,bulk --group mailers --concurrency 8 -- ./send-mail")]
+#[command(
+    after_help = "Examples:\n  freshq work orders --group billing --autoscale --persistent -- python3 bill.py\n  \
+    freshq work urgent,bulk --group mailers --concurrency 8 -- ./send-mail"
+)]
 pub(crate) struct Work {
     /// One queue, or several with commas between, which are served by their priority
     queue: String,
-    #[arg(long)]
+    /// Without it, the worker is in queue mode
+    #[arg(long, default_value = QUEUE_MODE, hide_default_value = true)]
     group: String,
     /// A new group begins at the oldest message, and not at the next one
     #[arg(long)]
@@ -37,6 +45,9 @@ pub(crate) struct Work {
     /// Run as many commands at once as the group's promise asks for
     #[arg(long)]
     autoscale: bool,
+    /// Keep the command running, and give it one message after another
+    #[arg(long)]
+    persistent: bool,
     /// The program and its arguments. No shell reads them
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -117,7 +128,7 @@ impl Work {
         for queue in &queues[1..] {
             consumer = consumer.and_queue(queue);
         }
-        if self.from_start {
+        if self.from_start || self.group == QUEUE_MODE {
             tracing::info!("if the group is new, it begins at the oldest message");
             consumer = consumer.from_start();
         } else {
@@ -130,18 +141,37 @@ impl Work {
             consumer = consumer.autoscale();
         }
 
-        let jobs = Arc::new(Jobs {
+        let runner = Arc::new(Runner {
             command: self.command,
             timeout: budgets.timeout,
             children: Children::start().context("cannot start the process that guards the commands")?,
             stop: stop.clone(),
             start_error: OnceLock::new(),
         });
-        let shared = jobs.clone();
-        let summary = consumer.run(move |message| shared.clone().handle(message), stop.cancelled()).await?;
+        let summary = match self.persistent {
+            true => run_persistent(consumer, runner.clone()).await?,
+            false => run_each_once(consumer, runner.clone()).await?,
+        };
         tracing::info!(summary.completed, summary.failed, summary.handed_back, summary.stale_ranges, "stopped");
-        jobs.start_error.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("{cannot_start}: {error}")))
+        runner.start_error.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("{cannot_start}: {error}")))
     }
+}
+
+async fn run_each_once(consumer: Consumer, runner: Arc<Runner>) -> Result<Summary> {
+    let stopped = runner.stop.clone().cancelled_owned();
+    Ok(consumer.run(move |message| once::handle(runner.clone(), message), stopped).await?)
+}
+
+async fn run_persistent(consumer: Consumer, runner: Arc<Runner>) -> Result<Summary> {
+    let stopped = runner.stop.clone().cancelled_owned();
+    let pool = Arc::new(Pool::new(runner));
+    let shared = pool.clone();
+    let summary = tokio::select! {
+        summary = consumer.run(move |message| shared.clone().handle(message), stopped) => summary,
+        () = pool.keep_trimming() => unreachable!("trimming never ends"),
+    };
+    pool.end_all().await;
+    Ok(summary?)
 }
 
 /// A queue's own name may have a comma in it. If there is such a queue, that one is meant.

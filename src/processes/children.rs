@@ -4,45 +4,44 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, WaitOptions, wait};
-use tokio::process::{ChildStderr, ChildStdin};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process_group, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::guard::Guard;
 use super::tree::ProcessTree;
 
-pub(super) struct Children {
-    guard: Guard,
+pub(crate) struct Children {
+    guard: Arc<Guard>,
     /// Who waits for each command's status.
     awaited: Mutex<HashMap<Pid, oneshot::Sender<ExitStatus>>>,
 }
 
-pub(super) struct Child<'a> {
-    pub(super) stdin: ChildStdin,
-    pub(super) stderr: ChildStderr,
-    pub(super) status: oneshot::Receiver<ExitStatus>,
-    pub(super) group: ProcessGroup<'a>,
+pub(crate) struct Child {
+    /// Only its pipes are of use, since it is reaped here.
+    pub(crate) pipes: std::process::Child,
+    pub(crate) status: oneshot::Receiver<ExitStatus>,
+    pub(crate) group: ProcessGroup,
 }
 
 /// A command and all that it has started. Dropping this kills them, unless they have been spared.
-pub(super) struct ProcessGroup<'a> {
+pub(crate) struct ProcessGroup {
     leader: Pid,
     tree: ProcessTree,
-    guard: &'a Guard,
-    pub(super) is_spared: bool,
+    guard: Arc<Guard>,
+    pub(crate) is_spared: bool,
 }
 
 impl Children {
-    pub(super) fn start() -> io::Result<Arc<Self>> {
+    pub(crate) fn start() -> io::Result<Arc<Self>> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut child_ended = signal(SignalKind::child())?;
-        let children = Arc::new(Self { guard: Guard::start()?, awaited: Mutex::default() });
+        let children = Arc::new(Self { guard: Guard::start()?.into(), awaited: Mutex::default() });
         let reaper = children.clone();
         tokio::spawn(async move {
             while child_ended.recv().await.is_some() {
@@ -52,17 +51,17 @@ impl Children {
         Ok(children)
     }
 
-    pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child<'_>> {
+    pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         // The lock keeps the child from being reaped before it is known.
         let mut awaited = self.awaited.lock();
-        let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+        let child = command.process_group(0).spawn()?;
         let leader = Pid::from_child(&child);
-        let group = ProcessGroup { leader, tree: ProcessTree::new(leader), guard: &self.guard, is_spared: false };
+        let group =
+            ProcessGroup { leader, tree: ProcessTree::new(leader), guard: self.guard.clone(), is_spared: false };
         self.guard.watch(leader);
         let (sender, status) = oneshot::channel();
         awaited.insert(leader, sender);
-        let (stdin, stderr) = child.stdin.take().zip(child.stderr.take()).expect("both are piped");
-        Ok(Child { stdin: ChildStdin::from_std(stdin)?, stderr: ChildStderr::from_std(stderr)?, status, group })
+        Ok(Child { pipes: child, status, group })
     }
 
     fn reap(&self) {
@@ -75,13 +74,22 @@ impl Children {
     }
 }
 
-impl ProcessGroup<'_> {
-    pub(super) fn signal(&mut self, signal: Signal) {
+impl ProcessGroup {
+    /// Only to the command itself, which must not have ended.
+    pub(crate) fn signal_leader(&self, signal: Signal) {
+        let _ = kill_process(self.leader, signal);
+    }
+
+    pub(crate) fn has_members(&self) -> bool {
+        test_kill_process_group(self.leader).is_ok()
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
         self.tree.signal(signal);
     }
 }
 
-impl Drop for ProcessGroup<'_> {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if !self.is_spared {
             self.signal(Signal::KILL);

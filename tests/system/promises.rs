@@ -131,6 +131,7 @@ async fn backpressure_refuses_what_would_be_late_and_lifts_by_itself() {
     })
     .await;
     broker.push("another", "p", 0..100).await;
+    assert!(broker.get("promises/q/g").await["causes"].to_string().contains("refused_producers"));
     becomes(&broker, "depth", 0).await;
     becomes(&broker, "state", "kept").await;
     broker.push("q", "p", 0..5).await;

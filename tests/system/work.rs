@@ -12,17 +12,17 @@ fn worker(broker: &Broker, flags: &[&str], script: &str) -> Process {
 }
 
 /// The process whose id a command has printed after this word.
-async fn announced(worker: &Process, word: &str) -> Pid {
+pub(crate) async fn announced(worker: &Process, word: &str) -> Pid {
     let find = || worker.output().lines().find_map(|line| Pid::from_raw(line.strip_prefix(word)?.trim().parse().ok()?));
     eventually("the command has started", async || find().is_some()).await;
     find().unwrap()
 }
 
-fn is_running(process: Pid) -> bool {
+pub(crate) fn is_running(process: Pid) -> bool {
     std::fs::read_to_string(format!("/proc/{}/stat", process.as_raw_pid())).is_ok_and(|state| !state.contains(") Z "))
 }
 
-async fn has_ended(process: Pid) {
+pub(crate) async fn has_ended(process: Pid) {
     eventually("the child is dead", async || !is_running(process)).await;
 }
 

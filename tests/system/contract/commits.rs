@@ -1,5 +1,8 @@
+use std::sync::Arc;
+
 use freshq_engine::model::{
-    Commit, Condition, Cursor, CursorUpdate, DeadLetterFilter, Epoch, Hold, LeaseId, NewDeadLetter, Offset,
+    Append, Commit, Condition, Cursor, CursorUpdate, DeadLetterFilter, Epoch, Frame, Hold, LeaseId, NewDeadLetter,
+    Offset,
 };
 use freshq_engine::storage::{Expiry, SeekTarget, StorageError, SweepPlace};
 
@@ -9,6 +12,7 @@ on_both_storages!(
     a_cursor_update_needs_its_version_and_its_condition,
     a_whole_commit_applies_whole_or_not_at_all,
     a_dead_letter_can_be_replayed_only_once,
+    a_position_names_what_was_replayed_for_other_groups,
     nothing_applies_in_another_epoch,
 );
 
@@ -64,6 +68,30 @@ async fn a_dead_letter_can_be_replayed_only_once(it: &Fixture) {
     replay(vec![id]).await.unwrap();
     assert!(matches!(replay(vec![id]).await, Err(StorageError::Conflict)));
     assert_eq!(it.stored(&it.a).await, ["1", "1"]);
+}
+
+async fn a_position_names_what_was_replayed_for_other_groups(it: &Fixture) {
+    let created_at = it.push(&it.b, &["1"]).await;
+    let letter = NewDeadLetter {
+        key: it.key(&it.b),
+        offset: Offset(0),
+        created_at,
+        retries: 0,
+        error: String::new(),
+        frames: frames(&["1"]),
+    };
+    it.commit(Commit { dead_letters: vec![letter], ..Commit::whole() }).await.unwrap();
+    let all = DeadLetterFilter { tenant: TENANT, ..DeadLetterFilter::default() };
+    let replayed = vec![it.storage().find_dead_letters(&all, 10).await.unwrap()[0].id];
+
+    let frame = |group: Option<&'static str>| Frame { only_group: group.map(str::as_bytes), ..Frame::default() };
+    let mixed = [Some("other"), Some("other"), Some("g"), None, Some("third")].map(frame).into_iter().collect();
+    let replay = Append { frames: Arc::new(mixed), checked_up_to: None, ..append(&it.b, &[]) };
+    it.commit(Commit { appends: vec![replay, append(&it.a, &["2"])], replayed, ..Commit::whole() }).await.unwrap();
+    assert_eq!(it.position(&it.a).await.for_others, []);
+    assert_eq!(it.position(&it.b).await.for_others, [Offset(1)..Offset(3), Offset(5)..Offset(6)]);
+    assert!(it.try_update(it.move_to(&it.b, 3).await).await);
+    assert_eq!(it.position(&it.b).await.for_others, Vec::from([Offset(5)..Offset(6)]));
 }
 
 async fn nothing_applies_in_another_epoch(it: &Fixture) {

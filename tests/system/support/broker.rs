@@ -118,6 +118,11 @@ impl Broker {
     /// On the same port.
     pub(crate) async fn restart(&mut self, signal: Signal) {
         self.process.stop(signal).await;
+        self.start_again().await;
+    }
+
+    /// After it has been stopped.
+    pub(crate) async fn start_again(&mut self) {
         self.process = Process::start(&mut self.command);
         self.ready().await;
     }

@@ -199,11 +199,10 @@ impl Follower {
     }
 
     /// Ends a pass over staged messages. `first_left` gives back those that could not be appended yet.
-    pub(crate) fn end_staged_pass(&self, first_left: Option<StagedId>) {
+    pub(crate) fn end_staged_pass(&self, first_left: Option<StagedId>, unseen_at: Time) {
         let mut state = self.inner.state.lock();
         self.inner.is_pass_due.send_replace(state.staged.is_some());
         if let Some(first) = first_left {
-            let unseen_at = state.snapshot_time;
             state.note_staged(first, unseen_at);
         }
     }
@@ -217,7 +216,7 @@ impl Follower {
 impl State {
     fn note_staged(&mut self, first: StagedId, unseen_at: Time) {
         let first = self.staged.as_ref().map_or(first, |earlier| earlier.first.min(first));
-        let unseen_at = self.staged.as_ref().map_or(unseen_at, |earlier| earlier.unseen_at);
+        let unseen_at = self.staged.as_ref().map_or(unseen_at, |earlier| earlier.unseen_at.min(unseen_at));
         self.staged = Some(NewlyStaged { first, snapshot: self.snapshot.clone(), unseen_at });
     }
 }

@@ -31,7 +31,7 @@ pub(crate) async fn drain_staged(session: &Session) {
             }
             pass.leave_from(pass.staged.first);
         }
-        session.follower.end_staged_pass(pass.first_left);
+        session.follower.end_staged_pass(pass.first_left, pass.staged.unseen_at);
         if pass.first_left.is_none() {
             retries = Retries::default();
             continue;

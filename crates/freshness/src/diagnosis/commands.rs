@@ -35,8 +35,13 @@ pub(super) fn set_promise(Facts { queue, group, .. }: &Facts<'_>, promise: Promi
     words.join(" ")
 }
 
+/// The order cannot change while a worker holds messages, so it gives them time to finish a few.
 pub(super) fn unordered(facts: &Facts<'_>) -> String {
-    format!("freshq queue set {} --unordered", quoted(facts.queue))
+    let queue = quoted(facts.queue);
+    let seconds = (2.0 + 5.0 * facts.recent.handler_seconds.unwrap_or(0.0)).ceil();
+    format!(
+        "freshq queue pause {queue}; sleep {seconds}; freshq queue set {queue} --unordered; freshq queue resume {queue}"
+    )
 }
 
 pub(super) fn pause(facts: &Facts<'_>) -> String {

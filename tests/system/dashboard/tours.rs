@@ -1,81 +1,12 @@
-//! The dashboard in headless Chromium, by real clicks.
+//! From page to page, as an operator would go.
 
-use std::process::Command;
+use serde_json::json;
 
-use serde_json::{Value, json};
-
+use super::browser::Browser;
 use crate::auth::{SECRET, token};
-use crate::support::{Api, Process, eventually, free_port, start, start_with};
+use crate::support::{eventually, start, start_with};
 
 const HTML: &str = "<img src=x onerror=\"document.title='hacked'\">";
-
-struct Browser {
-    session: Api,
-    driver: Process,
-}
-
-impl Browser {
-    async fn open(url: &str) -> Self {
-        use std::os::unix::process::CommandExt;
-        let port = free_port();
-        let driver = Process::start(Command::new("chromedriver").arg(format!("--port={port}")).process_group(0));
-        let api = Api::new(format!("http://127.0.0.1:{port}"));
-        eventually("chromedriver listens", async || api.try_call("GET", "/status", "").await.is_ok()).await;
-        let arguments = [
-            "--headless",
-            "--no-sandbox",
-            "--disable-dev-shm-usage",
-            "--disable-background-networking",
-            "--window-size=1400,1000",
-        ];
-        let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let id =
-            api.post("/session", json!({"capabilities": {"alwaysMatch": wanted}})).await["value"]["sessionId"].take();
-        let browser = Self { session: Api::new(format!("{}/session/{}", api.url, id.as_str().unwrap())), driver };
-        browser.session.post("/url", json!({"url": url})).await;
-        browser
-    }
-
-    async fn script(&self, script: &str) -> Value {
-        self.session.post("/execute/sync", json!({"script": format!("return {script}"), "args": []})).await["value"]
-            .take()
-    }
-
-    async fn sees(&self, text: &str) {
-        eventually(&format!("the page says {text}"), async || {
-            self.script("document.body.innerText").await.as_str().unwrap().contains(text)
-        })
-        .await;
-    }
-
-    /// Tries again if the page replaces the element meanwhile.
-    async fn act(&self, xpath: &str, action: &str, body: Value) {
-        eventually(&format!("{xpath} takes a {action}"), async || {
-            let found = self.session.call("POST", "/element", json!({"using": "xpath", "value": xpath})).await;
-            let id =
-                found.json()["value"].as_object().and_then(|value| value.values().next()?.as_str().map(str::to_owned));
-            found.status == 200
-                && self.session.call("POST", &format!("/element/{}/{action}", id.unwrap()), &body).await.status == 200
-        })
-        .await;
-    }
-
-    async fn click(&self, text: &str) {
-        self.act(&format!("//*[self::a or self::button][normalize-space()='{text}']"), "click", json!({})).await;
-    }
-
-    async fn fill(&self, xpath: &str, text: &str) {
-        self.act(xpath, "clear", json!({})).await;
-        self.act(xpath, "value", json!({"text": text})).await;
-    }
-}
-
-impl Drop for Browser {
-    fn drop(&mut self) {
-        let group = rustix::process::Pid::from_raw(self.driver.id() as i32).unwrap();
-        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
-    }
-}
 
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]

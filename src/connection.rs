@@ -17,7 +17,7 @@ pub(crate) struct Common {
 pub(crate) struct Connection {
     /// The broker, or several with commas between
     #[arg(long, env = "FRESHQ_URL", default_value = "http://127.0.0.1:6632")]
-    pub(crate) url: String,
+    url: String,
     /// A token from `freshq token`, if the broker asks for one
     #[arg(long, env = "FRESHQ_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -27,6 +27,15 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// The variables that give another program the same connection.
+    pub(crate) fn environment(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let values = [Some(self.url.clone()), self.token.clone(), self.tenant.map(|tenant| tenant.to_string())];
+        ["FRESHQ_URL", "FRESHQ_TOKEN", "FRESHQ_TENANT"]
+            .into_iter()
+            .zip(values)
+            .filter_map(|(name, value)| Some((name, value?)))
+    }
+
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
         let mut client = Client::new(&self.url)?;
         if let Some(token) = &self.token {

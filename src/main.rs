@@ -4,6 +4,7 @@ mod allocator;
 mod commands;
 mod confirm;
 mod connection;
+mod group_flag;
 mod input;
 mod logging;
 mod output;

@@ -2,10 +2,11 @@
 import { createInterface } from "node:readline";
 
 for await (const line of createInterface({ input: process.stdin })) {
+  const { id, data } = JSON.parse(line);
   try {
-    console.error("billed order", JSON.parse(line).data.order.toString());
-    console.log(JSON.stringify({ status: "completed" }));
+    console.error("billed order", data.order.toString());
+    console.log(JSON.stringify({ id, status: "completed" }));
   } catch (error) {
-    console.log(JSON.stringify({ status: "failed", error: String(error) }));
+    console.log(JSON.stringify({ id, status: "failed", error: String(error) }));
   }
 }

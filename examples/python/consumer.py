@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from typing import Any
 
 from queen import Queen
@@ -14,7 +15,11 @@ async def bill(message: Any) -> None:
 
 async def main() -> None:
     async with Queen(os.environ["FRESHQ_URL"]) as queen:
-        await queen.queue(os.environ["FRESHQ_QUEUE"]).group(os.environ["FRESHQ_GROUP"]).batch(1).each().consume(bill)
+        # On SIGTERM it finishes its message first. Otherwise that would wait until its lease has run out.
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        group = queen.queue(os.environ["FRESHQ_QUEUE"]).group(os.environ["FRESHQ_GROUP"]).subscription_mode("all")
+        await group.batch(1).timeout_millis(1000).consume(bill, signal=stop)
 
 
 asyncio.run(main())

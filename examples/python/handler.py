@@ -3,9 +3,10 @@
 import json
 import sys
 
-for line in sys.stdin:
+for message in map(json.loads, sys.stdin):
     try:
-        print("billed order", json.loads(line)["data"]["order"], file=sys.stderr)
-        print(json.dumps({"status": "completed"}), flush=True)
+        print("billed order", message["data"]["order"], file=sys.stderr)
+        answer = {"status": "completed"}
     except (KeyError, TypeError) as error:
-        print(json.dumps({"status": "failed", "error": repr(error)}), flush=True)
+        answer = {"status": "failed", "error": repr(error)}
+    print(json.dumps({"id": message["id"], **answer}), flush=True)

@@ -4,6 +4,7 @@ use freshq_freshness::words::the_group;
 use freshq_protocol::{Affected, DeadLetterList, DeadLetterQuery, DeadLetterSelection};
 
 use crate::connection::Common;
+use crate::group_flag::GroupFlag;
 use crate::output::table;
 
 /// Characters of an error or a payload that the table shows. `--json` has them all.
@@ -37,15 +38,14 @@ pub(crate) enum Dlq {
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("which").args(["group", "queue_mode"]).required(true).multiple(true))]
 pub(crate) struct Selection {
     queue: String,
     /// Only this one, as `dlq list` names it
     #[arg(long, group = "which")]
     id: Option<String>,
-    /// Only this group's
-    #[arg(long, group = "which")]
-    group: Option<String>,
+    #[command(flatten)]
+    group: GroupFlag,
     /// Only this partition's
     #[arg(long, group = "which")]
     partition: Option<String>,
@@ -68,7 +68,8 @@ impl Dlq {
                 common.output.show(&common.connection.client()?.dead_letters(&query).await?, render)
             }
             Self::Replay(selection) | Self::Delete(selection) => {
-                let Selection { queue, id, group: consumer_group, partition, common, .. } = selection;
+                let Selection { queue, id, group, partition, common, .. } = selection;
+                let consumer_group = group.name().map(str::to_owned);
                 let client = common.connection.client()?;
                 let selection = DeadLetterSelection { queue, consumer_group, partition, id };
                 let (verb, count) = match is_replay {

@@ -1,4 +1,5 @@
 use anyhow::{Result, bail};
+use freshq_freshness::words::group_name;
 use freshq_protocol::{FoundMessage, GroupHandling};
 
 use crate::connection::Common;
@@ -9,7 +10,7 @@ use crate::output::{indented, plain, plain_lines};
 #[command(after_help = "Example:\n  freshq find orders order-7")]
 pub(crate) struct Find {
     queue: String,
-    /// The message's transaction id
+    /// The transactionId that it was pushed with, which is not its id
     id: String,
     /// Look only here, which is quicker in a large queue
     #[arg(long)]
@@ -31,7 +32,7 @@ impl Find {
         }
         // This fails if it is the queue that is missing.
         client.controls(&queue).await?;
-        bail!("queue {queue:?} has no message with the transaction id {id:?}; retention may have deleted it")
+        bail!("queue {queue:?} has no message whose transactionId is {id:?}, or retention has deleted it")
     }
 }
 
@@ -52,7 +53,7 @@ fn render(message: &FoundMessage) -> String {
 fn describe(handling: &GroupHandling) -> String {
     let GroupHandling { group, state, attempts, .. } = handling;
     let until = handling.until.map(|time| format!(" until {time}")).unwrap_or_default();
-    let mut text = format!("{}: {state}{until}; attempts: {attempts}", plain(group));
+    let mut text = format!("{}: {state}{until}; attempts: {attempts}", plain(group_name(group)));
     if let Some((error, time)) = handling.last_error.as_ref().zip(handling.failed_at) {
         text += &format!("; last error, at {time}:\n{}", indented(error));
     }

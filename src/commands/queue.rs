@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::group::check_exists;
 use crate::confirm::Confirm;
 use crate::connection::Common;
+use crate::group_flag::GroupFlag;
 use crate::output::{plain, seconds, table};
 use crate::units::{whole_millis, whole_seconds};
 
@@ -46,9 +47,8 @@ pub(crate) enum Queue {
 #[derive(clap::Args)]
 pub(crate) struct Paused {
     queue: String,
-    /// Only this group
-    #[arg(long)]
-    group: Option<String>,
+    #[command(flatten)]
+    group: GroupFlag,
     #[command(flatten)]
     common: Common,
 }
@@ -153,14 +153,14 @@ impl Queue {
             }
             Self::Pause(Paused { queue, group, common }) => {
                 let client = common.connection.client()?;
-                if let Some(group) = &group {
+                if let Some(group) = group.name() {
                     check_exists(&client, &queue, group).await?;
                 }
-                let controls = client.pause(&queue, group.as_deref()).await?;
+                let controls = client.pause(&queue, group.name()).await?;
                 common.output.show(&controls, |controls| summary(&queue, controls))
             }
             Self::Resume(Paused { queue, group, common }) => {
-                let controls = common.connection.client()?.resume(&queue, group.as_deref()).await?;
+                let controls = common.connection.client()?.resume(&queue, group.name()).await?;
                 common.output.show(&controls, |controls| summary(&queue, controls))
             }
             Self::Purge(QueueToConfirm { queue, confirm, common }) => {

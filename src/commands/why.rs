@@ -1,9 +1,9 @@
 use anyhow::{Result, ensure};
-use freshq_freshness::words::counted;
+use freshq_freshness::words::{counted, group_name, share};
 use freshq_protocol::{Cause, GroupReport, GroupStatus};
 
 use crate::connection::Common;
-use crate::output::{amount, indented, percent, plain, seconds};
+use crate::output::{amount, indented, plain, seconds};
 
 /// Say why a group is late, and what to do about it
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ impl Why {
         let mut reports = common.connection.client()?.group_reports(Some(&queue)).await?;
         ensure!(!reports.is_empty(), "no group reads a queue named {queue:?}; `freshq queues` lists the queues");
         if let Some(group) = group {
-            let names = Vec::from_iter(reports.iter().map(|report| report.status.group.clone()));
+            let names = Vec::from_iter(reports.iter().map(|report| group_name(&report.status.group).to_owned()));
             reports.retain(|report| report.status.group == group);
             ensure!(!reports.is_empty(), "queue {queue:?} has no group named {group:?}, only {names:?}");
         }
@@ -49,11 +49,11 @@ fn headline(GroupReport { status, paused, .. }: &GroupReport) -> String {
             "{}, with a promise of {} and {} on time",
             verdict.state,
             seconds(promise.max_lag_seconds),
-            percent(verdict.on_time_share)
+            share(verdict.on_time_share)
         ),
         None => "no promise".to_owned(),
     };
-    format!("{} / {}: {standing}", status.queue, status.group)
+    format!("{} / {}: {standing}", status.queue, group_name(&status.group))
 }
 
 fn figures(GroupReport { status: GroupStatus { figures, .. }, diagnosis, .. }: &GroupReport) -> String {
@@ -64,7 +64,7 @@ fn figures(GroupReport { status: GroupStatus { figures, .. }, diagnosis, .. }: &
         counted(figures.workers.into(), "worker"),
         amount(figures.arrival_rate),
         amount(figures.throughput),
-        percent(diagnosis.failure_rate),
+        share(diagnosis.failure_rate),
     );
     if let Some(error) = &diagnosis.last_error {
         text += &format!("\nThe last error: {error}");

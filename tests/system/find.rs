@@ -101,6 +101,16 @@ async fn a_dead_letter_is_found_after_its_message_and_errors_go_after_a_week() {
     broker.post("resources/queues/q/purge", json!({})).await;
     assert_eq!(groups_of(&broker, "it").await, json!([["g", "dead_letter", 1, "why"]]));
 
+    broker.push_id("q", "deleted").await;
+    fail(&broker, "g", "dlq", "no").await;
+    broker.post("dlq/delete", json!({"queue": "q"})).await;
+    assert_eq!(groups_of(&broker, "deleted").await, json!([["g", "discarded", 1, "no"]]));
+    broker.push_id("q", "replayed").await;
+    fail(&broker, "g", "dlq", "no").await;
+    broker.post("dlq/replay", json!({"queue": "q"})).await;
+    broker.drain("g", "q").await;
+    assert_eq!(groups_of(&broker, "replayed").await, json!([["g", "completed", 2, "no"]]));
+
     broker.push_id("q", "next").await;
     fail(&broker, "g", "failed", "a secret").await;
     groups_of(&broker, "next").await;

@@ -85,3 +85,26 @@ async fn old_messages_of_partitions_that_are_still_busy_keep_their_place() {
         assert_eq!(broker.call("GET", path, "").await.status, 400);
     }
 }
+
+#[tokio::test]
+async fn a_status_lists_just_the_messages_that_have_it_whatever_the_groups_do() {
+    for is_ordered in [true, false] {
+        let (_postgres, broker) = start().await;
+        broker.configure("q", json!({"ordered": is_ordered})).await;
+        push(&broker, 0..60, |id| id / 30, "").await;
+        for (group, completed, leased) in [("a", 3, 4), ("b", 20, 5), ("__QUEUE_MODE__", 12, 2)] {
+            broker.pop_as(group, "q", &format!("batch={completed}&autoAck=true")).await;
+            let messages = broker.pop_as(group, "q", &format!("batch={leased}")).await;
+            broker.ack(&messages[1..2], "retry").await;
+            broker.pop_as(group, "q", "batch=2").await;
+        }
+        let all = broker.messages("messages?queue=q").await;
+        for status in ["pending", "processing", "completed"] {
+            let with_it = all.iter().filter(|message| message["status"] == status);
+            let expected = Vec::from_iter(with_it.map(|message| message["transactionId"].clone()));
+            assert!(!expected.is_empty());
+            let path = format!("messages?queue=q&status={status}&limit=4");
+            assert_eq!(pages(&broker, &path, async || {}).await.concat(), expected, "{status}");
+        }
+    }
+}

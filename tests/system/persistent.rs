@@ -88,6 +88,16 @@ async fn a_child_that_ends_between_messages_fails_none() {
 }
 
 #[tokio::test]
+async fn a_command_that_never_reads_ends_the_worker_and_fails_no_message() {
+    let (_postgres, broker) = start().await;
+    broker.push("q", "p", 0..5).await;
+    let mut worker = worker(&broker, &[], "echo 'no such script' >&2; exit 2");
+    assert!(!worker.ended().await.success());
+    assert!(worker.output().contains("before it read a message"), "{}", worker.output());
+    assert_eq!(broker.metric("freshq_messages_failed_total").await, 0.0);
+}
+
+#[tokio::test]
 async fn there_is_a_child_for_each_worker_and_none_outlives_a_kill() {
     let (_postgres, broker) = start().await;
     broker.unordered("q", json!({})).await;

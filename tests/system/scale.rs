@@ -85,12 +85,17 @@ async fn scalers_share_the_workers_and_leave_no_copy_behind() {
 async fn a_consumer_on_queens_client_grows_with_its_backlog_and_shrinks_again() {
     let (_postgres, broker) = start().await;
     broker.promise("q", "g", json!({"maxLagSeconds": 2, "minWorkers": 0, "maxWorkers": 4})).await;
-    broker.pop("q", "").await;
-    let scaler = scaler(&broker, &["--grace", "2s"], r#"echo "copy $$"; exec python3 examples/python/consumer.py"#);
+    let mut scaler = scaler(&broker, &[], r#"echo "copy $$"; exec python3 examples/python/consumer.py"#);
     let items = (0..300).map(|n| json!({"queue": "q", "partition": n.to_string(), "payload": {"order": n}}));
     broker.post("push", json!({"items": Vec::from_iter(items)})).await;
     runs(&scaler, 4).await;
     broker.drained().await;
     runs(&scaler, 0).await;
     assert_eq!(scaler.output().matches("billed order").count(), 300);
+
+    // A stop in the middle of the work leaves nothing leased.
+    broker.push("q", "p", (0..300).map(|order| json!({"order": order}))).await;
+    eventually("it works again", async || scaler.output().matches("billed order").count() > 302).await;
+    assert!(scaler.stop(Signal::TERM).await.success());
+    assert_eq!(broker.messages("messages?status=processing").await.len(), 0, "{}", scaler.output());
 }

@@ -18,7 +18,7 @@ use crate::group::Terms;
 use crate::memory::Memory;
 use crate::model::{DeadLetterFilter, EarlierTimer, GroupId, Lease, NewQueue, Queue, Schedule, TimerChange};
 use crate::ops::ack::{Ack, Acked};
-use crate::ops::admin::{GroupDeletion, GroupName};
+use crate::ops::admin::{GroupDeletion, GroupName, IfMissing};
 use crate::ops::cancel::{Cancel, Cancelled};
 use crate::ops::pop::Pop;
 use crate::ops::purge::Purged;
@@ -165,8 +165,14 @@ impl Engine {
     }
 
     /// Moves the group's cursor on one partition or on all. Returns how many moved.
-    pub async fn seek(&self, name: GroupName<'_>, only_partition: Option<&str>, to: SeekTarget) -> Result<u64> {
-        ops::admin::seek(&*self.session()?, name, only_partition, to).await
+    pub async fn seek(
+        &self,
+        name: GroupName<'_>,
+        only_partition: Option<&str>,
+        to: SeekTarget,
+        if_missing: IfMissing,
+    ) -> Result<u64> {
+        ops::admin::seek(&*self.session()?, name, only_partition, to, if_missing).await
     }
 
     /// Changes where a group begins, on every queue that it reads. Returns on how many.

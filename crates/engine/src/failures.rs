@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshq_protocol::limits;
+use freshq_protocol::{Time, limits};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -19,13 +19,14 @@ pub struct Failure {
     pub group: Arc<str>,
     pub id: IdHash,
     pub error: String,
+    pub is_dead_letter: bool,
+    pub at: Time,
 }
 
 impl Failure {
     /// What is kept of the error that a consumer gave.
     pub(crate) fn error_from(given: Option<&str>) -> String {
-        let error = given.unwrap_or("the consumer gave no reason");
-        error[..error.floor_char_boundary(limits::ERROR_BYTES)].to_owned()
+        limits::shorten_error(given.unwrap_or("the consumer gave no reason")).into_owned()
     }
 }
 

@@ -55,7 +55,7 @@ pub use follow::JOURNAL_KEPT;
 pub use group::{Backlog, Group, Handling, LongestWait, PartitionBacklog, PopLimits, Reading, Stage, Terms};
 pub use memory::{Memory, Purpose, Room, SMALL_BYTES, in_proportion_to};
 pub use ops::ack::{Ack, Acked, Refusal};
-pub use ops::admin::{GroupDeletion, GroupName};
+pub use ops::admin::{GroupDeletion, GroupName, IfMissing};
 pub use ops::cancel::{Cancel, Cancelled, TooLate};
 pub use ops::pop::Pop;
 pub use ops::purge::Purged;

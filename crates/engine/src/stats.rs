@@ -19,7 +19,7 @@ pub struct Stats {
     /// Deliveries that failed, those that made a dead letter included.
     pub failed: Counter,
     pub dead_lettered: Counter,
-    pub expired_leases: Counter,
+    pub expired: Counter,
     /// Ids that were read from the storage because the deduplication cache lacked them.
     pub ids_read: Counter,
     pub spans_from_cache: Counter,
@@ -63,7 +63,7 @@ impl Stats {
             completed: Counter::default(),
             failed: Counter::default(),
             dead_lettered: Counter::default(),
-            expired_leases: Counter::default(),
+            expired: Counter::default(),
             ids_read: Counter::default(),
             spans_from_cache: Counter::default(),
             spans_from_storage: Counter::default(),

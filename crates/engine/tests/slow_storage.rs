@@ -567,7 +567,12 @@ async fn seeks_of_one_partition_hide_no_lease_on_another() {
     let seek = async || {
         loop {
             engine
-                .seek(GroupName { tenant: TENANT, queue: "q", group: "g" }, Some("1"), SeekTarget::End)
+                .seek(
+                    GroupName { tenant: TENANT, queue: "q", group: "g" },
+                    Some("1"),
+                    SeekTarget::End,
+                    freshq_engine::IfMissing::Create,
+                )
                 .await
                 .unwrap();
             pause().await;

@@ -162,7 +162,7 @@ async fn a_take_from_before_a_seek_does_not_release_what_was_reserved_after_it()
     link.is_next.store(true, Relaxed);
     let before_seek = Worker::start(&engine).await;
     let group = GroupName { tenant: Uuid::nil(), queue: "q", group: "g" };
-    engine.seek(group, None, SeekTarget::Time(beginning)).await.unwrap();
+    engine.seek(group, None, SeekTarget::Time(beginning), freshq_engine::IfMissing::Create).await.unwrap();
     let after_seek = Worker::start(&engine).await;
     let parked = Worker::start(&engine).await;
     assert!(!before_seek.got_message.is_finished());

@@ -11,6 +11,8 @@ use crate::observation::Observation;
 const KEPT_SECONDS: f64 = 60.0;
 /// Observations are added up over this long, so that a group takes little memory.
 const SLICE_SECONDS: f64 = 5.0;
+/// While messages wait for a retry, the slices with deliveries stay past their minute, up to this many.
+const MOST_SLICES: usize = 20;
 /// The latest deliveries are those of this many seconds or, if that gives fewer, this many deliveries.
 const LATEST_SECONDS: f64 = 5.0;
 const LATEST_DELIVERIES: f64 = 20.0;
@@ -24,6 +26,15 @@ pub struct History {
     /// Oldest first.
     slices: VecDeque<Slice>,
     last_oldest_seconds: f64,
+    /// The work since a delivery last ended. It counts once one does.
+    unfinished: Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Unfinished {
+    /// For how long any worker has been busy, and all of them together.
+    seconds: f64,
+    busy_seconds: f64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +54,7 @@ struct Sums {
     busy_seconds: f64,
     longest_wait: f64,
     longest_unseen_wait: f64,
+    longest_hold: f64,
 }
 
 /// How a group has done lately. Brokers send it to each other, so its names must stay.
@@ -60,7 +72,12 @@ pub struct Recent {
     pub handler_seconds: Option<f64>,
     /// Messages a second over the same time, with those that backpressure turned away.
     pub offered_rate: f64,
+    /// The longest that workers were busy before one of them ended a delivery, and for how long they have been since.
+    pub longest_hold: f64,
+    pub current_hold: f64,
+    /// Of the last minute.
     pub last_error: Option<String>,
+    /// Of the latest deliveries.
     pub commonest_error: Option<String>,
     /// In the last minute.
     pub longest_wait: f64,
@@ -76,49 +93,66 @@ pub struct Recent {
 
 impl History {
     pub fn observe(&mut self, seen: &Observation, now: Time) -> Recent {
-        self.slices.retain(|slice| now.since(slice.began_at) < KEPT_SECONDS + SLICE_SECONDS);
+        // A long backoff must not make a group that fails everything look well between its rounds.
+        self.slices.retain(|slice| slice.is_recent(now) || (seen.retrying > 0.0 && slice.sums.deliveries() > 0.0));
+        self.slices.drain(..self.slices.len().saturating_sub(MOST_SLICES));
         if self.slices.back().is_none_or(|last| now.since(last.began_at) > SLICE_SECONDS) {
             self.slices.push_back(Slice { began_at: now.plus(-seen.seconds.min(SLICE_SECONDS)), ..Slice::default() });
         }
-        let sums = Sums::of(seen, self.last_oldest_seconds);
+        let mut sums = Sums::of(seen, self.last_oldest_seconds);
         self.last_oldest_seconds = seen.oldest_seconds;
-        if let Some(slice) = self.slices.back_mut() {
-            slice.sums.add(&sums);
-            if seen.expired > 0.0 {
-                slice.errors.add(LEASE_EXPIRED, seen.expired);
-            }
-            slice.errors.add_all(&seen.errors);
+        if seen.busy_seconds == 0.0 && sums.deliveries() == 0.0 {
+            // Whatever was being worked on has been handed back.
+            self.unfinished = Unfinished::default();
         }
+        self.unfinished.seconds += seen.busy_seconds.min(seen.seconds);
+        self.unfinished.busy_seconds += seen.busy_seconds;
+        if sums.deliveries() > 0.0 {
+            let ended = std::mem::take(&mut self.unfinished);
+            sums.busy_seconds = ended.busy_seconds;
+            sums.longest_hold = ended.seconds;
+        }
+        let slice = self.slices.back_mut().expect("there is one by now");
+        slice.sums.add(&sums);
+        if seen.expired > 0.0 {
+            slice.errors.add(LEASE_EXPIRED, seen.expired);
+        }
+        slice.errors.add_all(&seen.errors);
         self.sum_up(seen, now)
     }
 
+    /// How many slices, from the newest back, hold the latest deliveries.
+    fn count_latest(&self, now: Time) -> usize {
+        let mut deliveries = 0.0;
+        let is_enough = |slice: &Slice| {
+            deliveries += slice.sums.deliveries();
+            deliveries >= LATEST_DELIVERIES && now.since(slice.began_at) >= LATEST_SECONDS
+        };
+        self.slices.iter().rev().position(is_enough).map_or(self.slices.len(), |index| index + 1)
+    }
+
     fn sum_up(&self, seen: &Observation, now: Time) -> Recent {
-        let mut minute = Sums::default();
-        let mut errors = Errors::default();
-        for slice in &self.slices {
-            minute.add(&slice.sums);
-            errors.add_all(&slice.errors);
-        }
-        let mut latest = Sums::default();
-        let mut seconds = 0.0;
-        for slice in self.slices.iter().rev() {
-            latest.add(&slice.sums);
-            seconds = now.since(slice.began_at);
-            if seconds >= LATEST_SECONDS && latest.deliveries() >= LATEST_DELIVERIES {
-                break;
-            }
-        }
+        let minute = Sums::over(self.slices.iter().filter(|slice| slice.is_recent(now)));
+        let latest_slices = || self.slices.range(self.slices.len() - self.count_latest(now)..);
+        let latest = Sums::over(latest_slices());
+        let mut latest_errors = Errors::default();
+        latest_slices().for_each(|slice| latest_errors.add_all(&slice.errors));
+        let offered = Sums::over(latest_slices().filter(|slice| slice.is_recent(now))).offered;
+        let seconds = latest_slices().next().map_or(0.0, |first| now.since(first.began_at)).min(KEPT_SECONDS);
         let is_timed = latest.deliveries() > 0.0 && latest.busy_seconds > 0.0;
         Recent {
             on_time: (minute.completed - minute.late).max(0.0),
             not_on_time: minute.late + minute.given_up,
-            completed: latest.completed,
-            failed: latest.failed,
-            given_up: latest.given_up,
+            // Another broker's counts are scaled to the leader's period, so they need not be whole.
+            completed: latest.completed.round(),
+            failed: latest.failed.round(),
+            given_up: latest.given_up.round(),
             handler_seconds: is_timed.then(|| latest.busy_seconds / latest.deliveries()),
-            offered_rate: latest.offered / seconds.max(seen.seconds),
-            last_error: errors.latest(),
-            commonest_error: errors.commonest(),
+            offered_rate: offered / seconds.max(seen.seconds),
+            longest_hold: latest.longest_hold,
+            current_hold: self.unfinished.seconds,
+            last_error: self.slices.iter().rev().find_map(|slice| slice.errors.latest()),
+            commonest_error: latest_errors.commonest(),
             longest_wait: minute.longest_wait,
             longest_unseen_wait: minute.longest_unseen_wait,
             runnable: seen.runnable_partitions,
@@ -128,7 +162,20 @@ impl History {
     }
 }
 
+impl Slice {
+    fn is_recent(&self, now: Time) -> bool {
+        now.since(self.began_at) < KEPT_SECONDS + SLICE_SECONDS
+    }
+}
+
 impl Sums {
+    fn over<'a>(slices: impl Iterator<Item = &'a Slice>) -> Self {
+        let mut sums = Self::default();
+        slices.for_each(|slice| sums.add(&slice.sums));
+        sums
+    }
+
+    /// Without the workers' time.
     fn of(seen: &Observation, last_oldest_seconds: f64) -> Self {
         let longest_wait = seen.longest_wait.max(seen.oldest_seconds);
         let was_unseen = longest_wait > last_oldest_seconds + UNSEEN_SECONDS;
@@ -138,9 +185,9 @@ impl Sums {
             late: seen.late,
             failed: seen.failed + seen.expired,
             given_up: seen.given_up,
-            busy_seconds: seen.busy_seconds,
             longest_wait,
             longest_unseen_wait: if was_unseen { longest_wait } else { 0.0 },
+            ..Self::default()
         }
     }
 
@@ -153,6 +200,7 @@ impl Sums {
         self.busy_seconds += other.busy_seconds;
         self.longest_wait = self.longest_wait.max(other.longest_wait);
         self.longest_unseen_wait = self.longest_unseen_wait.max(other.longest_unseen_wait);
+        self.longest_hold = self.longest_hold.max(other.longest_hold);
     }
 
     fn deliveries(&self) -> f64 {
@@ -161,8 +209,9 @@ impl Sums {
 }
 
 impl Recent {
-    /// One poison message in a quiet queue is no reason to call anyone.
-    const FEWEST_TO_BREAK: f64 = 3.0;
+    /// A few retries in a quiet queue are no reason to alert, and one poison message is none to call anyone.
+    const FEWEST_FAILURES: f64 = 5.0;
+    const FEWEST_GIVEN_UP: f64 = 3.0;
 
     /// The share of the latest deliveries that failed.
     pub fn failure_rate(&self) -> f64 {
@@ -170,11 +219,11 @@ impl Recent {
     }
 
     pub(crate) fn mostly_fails(&self) -> bool {
-        self.failure_rate() > 0.5
+        self.failure_rate() > 0.5 && (self.failed >= Self::FEWEST_FAILURES || self.given_up > 0.0)
     }
 
     pub(crate) fn mostly_gives_up(&self) -> bool {
-        self.given_up >= Self::FEWEST_TO_BREAK && self.given_up > self.completed
+        self.given_up >= Self::FEWEST_GIVEN_UP && self.given_up > self.completed
     }
 
     /// Of the messages that ended in the last minute or are overdue now, the share that kept a promise of `within`

@@ -6,6 +6,8 @@ pub struct Observation {
     pub seconds: f64,
     pub depth: f64,
     pub oldest_seconds: f64,
+    /// Messages that have failed or were put off, and wait for their retry.
+    pub retrying: f64,
     pub arrived: f64,
     /// Arrivals that backpressure turned away.
     pub refused: f64,
@@ -14,7 +16,7 @@ pub struct Observation {
     pub late: f64,
     /// Deliveries that a consumer reported as failed, or that ended as dead letters.
     pub failed: f64,
-    /// Leases that ran out.
+    /// Messages whose lease ran out.
     pub expired: f64,
     /// Messages that will never be completed.
     pub given_up: f64,

@@ -30,6 +30,11 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// It rounds down, so only all is 100%.
+pub fn share(share: f64) -> String {
+    format!("{:.1}%", (1000.0 * share).floor() / 10.0)
+}
+
 /// Such as `1 worker` or `1,200 workers`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", with_commas(number), if number == 1 { "" } else { "s" })

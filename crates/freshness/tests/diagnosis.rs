@@ -1,7 +1,7 @@
 //! What the system tests do not bring about: the finer rules, and names that a shell would misread.
 
 use freshq_freshness::{Backlog, Database, Facts, History, Keeper, Observation, Recent, diagnose};
-use freshq_protocol::{Diagnosis, Figures, Promise, State, Time, Verdict};
+use freshq_protocol::{Cause, Diagnosis, Figures, Promise, State, Time, Verdict};
 
 const PROMISE: Promise =
     Promise { max_lag_seconds: 5.0, min_workers: 2, max_workers: 8, startup_seconds: 1.5, backpressure: true };
@@ -32,6 +32,8 @@ impl Late {
             group: "$(rm) 'x'",
             is_ordered: true,
             pause: None,
+            has_begun: true,
+            is_measured: true,
             promise: Some(PROMISE),
             verdict: Some(&Verdict { state: self.state, ..Verdict::default() }),
             figures: self.figures,
@@ -99,4 +101,37 @@ fn failures_count_against_the_latest_deliveries_and_are_forgotten() {
     let one_among_few = [ending(1.0, 0.0, 2), ending(0.0, 0.0, 30), ending(0.0, 1.0, 1), ending(0.0, 0.0, 10)];
     assert_eq!(states(one_among_few.concat()), [State::Kept]);
     assert_eq!(states([ending(0.0, 1.0, 1), ending(0.0, 0.0, 70)].concat()), [State::AtRisk, State::Kept]);
+}
+
+#[test]
+fn a_few_retries_raise_no_alert_and_many_are_remembered_while_they_rest() {
+    let failing = |failed, retrying, seconds| vec![Observation { failed, retrying, ..Observation::default() }; seconds];
+    assert_eq!(states([failing(1.0, 1.0, 2), ending(1.0, 0.0, 1)].concat()), [State::Kept]);
+    let long_backoff = [failing(50.0, 50.0, 1), failing(0.0, 50.0, 300)].concat();
+    assert_eq!(states(long_backoff.clone()), [State::AtRisk]);
+    assert_eq!(
+        states([long_backoff, ending(50.0, 0.0, 1), ending(0.0, 0.0, 5)].concat()),
+        [State::AtRisk, State::Kept]
+    );
+}
+
+/// The first cause of a late group whose one worker is busy throughout, and ends so many messages in each second.
+fn first_cause_at_pace(completed: &[f64]) -> Cause {
+    let mut history = History::default();
+    let mut late = Late::default();
+    late.figures.workers = 1;
+    for (second, completed) in completed.iter().enumerate() {
+        let seen = Observation { seconds: 1.0, busy_seconds: 1.0, completed: *completed, ..Observation::default() };
+        late.recent = history.observe(&seen, Time::EPOCH.plus(1000.0 + second as f64));
+    }
+    late.diagnosis().causes.remove(0)
+}
+
+#[test]
+fn a_hang_a_slow_handler_and_a_large_batch_are_told_apart() {
+    let evidence = |completed: &[f64]| first_cause_at_pace(completed).evidence;
+    assert!(evidence(&[[10.0; 9], [0.0; 9]].concat()).contains("finished none in 9 s"));
+    assert!(evidence(&[0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0]).contains("takes 5 s"));
+    assert!(evidence(&[0.0, 0.0, 0.0, 0.0, 200.0, 0.0, 0.0, 0.0, 0.0]).contains("hold a batch for about 5 s"));
+    assert_eq!(first_cause_at_pace(&[10.0; 9]).code, "too_few_workers");
 }

@@ -112,9 +112,11 @@ pub enum HandlingState {
     Processing,
     /// It rests before a retry.
     Resting,
-    /// The group has passed it: by an ack, by a seek, or by dropping it when it was out of retries.
+    /// The group has passed it, by an ack or by a seek.
     Completed,
     DeadLetter,
+    /// It failed for good, and its dead letter was deleted or never kept.
+    Discarded,
     Cancelled,
     /// The group began after it.
     Skipped,
@@ -135,6 +137,7 @@ impl std::fmt::Display for HandlingState {
             Self::Resting => "resting before a retry",
             Self::Completed => "completed",
             Self::DeadLetter => "dead letter",
+            Self::Discarded => "failed and discarded",
             Self::Cancelled => "cancelled",
             Self::Skipped => "before the group began",
         })

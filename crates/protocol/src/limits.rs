@@ -28,6 +28,18 @@ pub const TIMER_OPERATIONS: usize = 256;
 /// A timer's payload as it is sent, once it is decoded from base64.
 pub const TIMER_PAYLOAD_BYTES: usize = 1 << 20;
 
+/// Cuts the middle out of an error that is too long, since a stack trace may name its cause at either end.
+pub fn shorten_error(error: &str) -> std::borrow::Cow<'_, str> {
+    const MARK: &str = "\n[…]\n";
+    if error.len() <= ERROR_BYTES {
+        return error.into();
+    }
+    let half = (ERROR_BYTES - MARK.len()) / 2;
+    let start = &error[..error.floor_char_boundary(half)];
+    let end = &error[error.ceil_char_boundary(error.len() - half)..];
+    format!("{start}{MARK}{end}").into()
+}
+
 pub fn check_name(name: &str) -> Result<(), String> {
     if name.is_empty() {
         return Err("must not be empty".to_owned());

@@ -8,9 +8,11 @@ alter table freshq.staged alter staged_at set default clock_timestamp(), alter s
 -- The last error of each message that has failed in a group. Brokers write it shortly after the ack.
 create table freshq.failures (
     partition int8 not null,
-    failed_at timestamptz not null default now(),
+    failed_at timestamptz not null,
     queue int4 not null,
     count int4 not null,
+    -- Whether the last one made a dead letter.
+    is_final bool not null,
     hash bytea not null,
     group_name text not null,
     -- UTF-8, but it may hold a NUL.
@@ -52,3 +54,17 @@ create function freshq.count_not_for(reader int4, partition_id int8, place int8)
     where run.partition = partition_id and run.next > place
         and run.group_name <> (select g.name from freshq.groups g where g.id = reader)
 $$;
+
+-- When the first message after `place` was created that is not a replay for another group than `reader`.
+create function freshq.next_created_at(reader int4, partition_id int8, place int8)
+returns timestamptz language plpgsql stable set enable_seqscan = off as $$
+declare
+    bounds int8[] := coalesce(freshq.replays_for_others(reader, partition_id, place + 1), '{}');
+    wanted int8 := place + 1;
+begin
+    for run in 1..cardinality(bounds) by 2 loop
+        exit when bounds[run] > wanted;
+        wanted := bounds[run + 1];
+    end loop;
+    return (select s.at from freshq.segments s where s.partition = partition_id and s.next > wanted order by s.next limit 1);
+end $$;

@@ -12,32 +12,27 @@ with candidates as (
     select candidate.partition, span.low, span.high, span.high = (candidate.head).next as reaches_the_end,
         row_number() over () as number
     from candidates candidate,
-        -- How far the named groups have come or, if there is none, queue mode.
+        -- These may also hold messages of another status, which the broker leaves out.
         lateral (
-            select coalesce(min(position), candidate.low) as done_up_to,
-                coalesce(max(lease_end) filter (where is_leased), 0) as leased_up_to,
-                (array_agg(id order by position))[1] as slowest_group
-            from (
-                select g.id, freshq.position(candidate.head, stored.position, g.start_at) as position, stored.lease_end,
-                    stored.lease <> 0 and stored.until > now() as is_leased,
-                    rank() over (order by g.name = '__QUEUE_MODE__') as precedence
+            with standings as (
+                select g.id, freshq.position(candidate.head, stored.position, g.start_at) as position,
+                    case when stored.lease <> 0 and stored.until > now() then stored.lease_end end as leased_up_to,
+                    -- The named groups say what is completed or, if there is none, queue mode does.
+                    rank() over (order by g.name = '__QUEUE_MODE__') = 1 as sets_the_pace
                 from freshq.groups g left join freshq.cursor(g.id, candidate.partition) stored on true
-                where g.queue = candidate.queue and $5 is not null) standings
-            where precedence = 1
-        ) progress,
-        lateral (
-            select case $5
-                    when 'pending' then greatest(done_up_to, leased_up_to)
-                    when 'processing' then done_up_to end as low,
-                case $5
-                    when 'completed' then done_up_to
-                    when 'processing' then leased_up_to end as high
-            union all (
-                -- These may also hold messages of another status, which the broker leaves out.
-                select r.first, r.next from freshq.open_ranges r
-                where r.group_id = slowest_group and r.partition = candidate.partition
-                    and ($5 = 'pending' or ($5 = 'processing' and r.leased_until > now()))
-                order by r.first desc limit $6)
+                where g.queue = candidate.queue and $5 is not null
+            ), parts(offsets) as (
+                select case $5 when 'pending' then int8range(done_up_to, null) when 'completed' then int8range(null, done_up_to)
+                    when 'processing' then 'empty' else int8range(null, null) end
+                from (select coalesce(min(position), candidate.low) as done_up_to from standings where sets_the_pace) slowest
+                union all
+                select int8range(position, leased_up_to) from standings where $5 = 'processing' and leased_up_to > position
+                union all
+                select int8range(r.first, r.next) from standings
+                    join freshq.open_ranges r on r.group_id = standings.id and r.partition = candidate.partition
+                where ($5 = 'pending' and sets_the_pace) or ($5 = 'processing' and r.leased_until > now())
+            )
+            select lower(joined) as low, upper(joined) as high from unnest((select range_agg(offsets) from parts)) joined
         ) with_status,
         lateral (
             select greatest(freshq.offset_at(candidate.head, $3), with_status.low) as low,

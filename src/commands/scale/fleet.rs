@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::processes::{Child, Children};
 
-/// A copy that fails sooner than this makes the next one wait, twice as long each time.
+/// A copy that ends sooner than this makes the next one wait, twice as long each time.
 const HEALTHY_LIFETIME: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -76,14 +76,14 @@ impl Fleet {
 
     fn forget_exited(&mut self) {
         while self.draining.try_join_next().is_some() {}
-        let mut has_any_crashed = false;
+        let mut has_any_ended_early = false;
         self.copies.retain_mut(|copy| {
             let Ok(status) = copy.child.status.try_recv() else { return true };
             tracing::warn!(%status, "a copy has exited, and will be replaced");
-            has_any_crashed |= !status.success() && copy.started_at.elapsed() < HEALTHY_LIFETIME;
+            has_any_ended_early |= copy.started_at.elapsed() < HEALTHY_LIFETIME;
             false
         });
-        if has_any_crashed {
+        if has_any_ended_early {
             self.pause_longer();
         } else if self.paused_until.elapsed() > HEALTHY_LIFETIME {
             self.pause = Duration::ZERO;

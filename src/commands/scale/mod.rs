@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use self::fleet::Fleet;
 use crate::connection::Connection;
+use crate::group_flag::GroupFlag;
 use crate::logging::Logging;
 use crate::processes::Children;
 use crate::{signals, units};
@@ -22,15 +23,14 @@ const EXACT_IN_JSON: u64 = 1 << 53;
 
 /// Keep as many copies of a consumer running as its group's promise asks for
 ///
-/// The program claims its messages by itself, with any client. FRESHQ_URL, FRESHQ_QUEUE and, with --group, FRESHQ_GROUP
+/// The program claims its messages by itself, with any client. FRESHQ_QUEUE, FRESHQ_GROUP and the connection's variables
 /// are in its environment. A copy that is no longer needed gets SIGTERM, and one that exits is replaced.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  freshq scale orders --group billing -- python3 consumer.py")]
 pub(crate) struct Scale {
     queue: String,
-    /// Without it, the copies are in queue mode
-    #[arg(long)]
-    group: Option<String>,
+    #[command(flatten)]
+    group: GroupFlag,
     /// From SIGTERM to SIGKILL
     #[arg(long, default_value = "30s", value_parser = units::duration)]
     grace: Duration,
@@ -54,7 +54,7 @@ impl Scale {
         let promise = Promised {
             client: self.connection.client()?,
             queue: &self.queue,
-            group: self.group.as_deref().unwrap_or(QUEUE_MODE),
+            group: self.group.required()?,
             scaler: fastrand::u64(..EXACT_IN_JSON),
         };
         let Some(checked) = stop.run_until_cancelled(promise.check()).await else { return Ok(()) };
@@ -89,8 +89,8 @@ impl Scale {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).stdin(Stdio::null());
-        command.envs([("FRESHQ_URL", &self.connection.url), ("FRESHQ_QUEUE", &self.queue)]);
-        command.envs(self.group.as_ref().map(|group| ("FRESHQ_GROUP", group)));
+        command.envs(self.connection.environment()).env("FRESHQ_QUEUE", &self.queue);
+        command.envs(self.group.name().filter(|group| *group != QUEUE_MODE).map(|group| ("FRESHQ_GROUP", group)));
         command
     }
 }

@@ -13,6 +13,8 @@ const QUOTED_BYTES: usize = 200;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Answer {
+    /// The message's, so that an answer too many cannot pass for that of the next message.
+    id: Option<String>,
     status: AckStatus,
     error: Option<String>,
     delay_ms: Option<u32>,
@@ -27,7 +29,7 @@ pub(super) fn line_for(message: &Message) -> Vec<u8> {
 }
 
 /// The error says why the line is no answer.
-pub(super) fn outcome_of(line: &[u8]) -> Result<Outcome, String> {
+pub(super) fn outcome_of(line: &[u8], message_id: &str) -> Result<Outcome, String> {
     let no_answer = |problem: &dyn std::fmt::Display| {
         let start = String::from_utf8_lossy(&line[..line.len().min(QUOTED_BYTES)]);
         format!(
@@ -35,7 +37,10 @@ pub(super) fn outcome_of(line: &[u8]) -> Result<Outcome, String> {
             start.trim_end()
         )
     };
-    let Answer { status, error, delay_ms } = serde_json::from_slice(line).map_err(|error| no_answer(&error))?;
+    let Answer { id, status, error, delay_ms } = serde_json::from_slice(line).map_err(|error| no_answer(&error))?;
+    if id.is_some_and(|id| id != message_id) {
+        return Err(no_answer(&"it has the id of another message"));
+    }
     let reason = || error.clone().unwrap_or_else(|| "the handler gave no reason".to_owned());
     match status {
         AckStatus::Retry => Ok(Outcome::Retry(Duration::from_millis(delay_ms.unwrap_or(0).into()))),
@@ -52,6 +57,9 @@ mod tests {
 
     #[test]
     fn only_a_status_is_an_answer() {
+        let outcome_of = |line: &[u8]| outcome_of(line, "this");
+        assert_eq!(outcome_of(br#"{"id": "this", "status": "completed"}"#), Ok(Outcome::Complete));
+        assert!(outcome_of(br#"{"id": "last", "status": "completed"}"#).unwrap_err().contains("another message"));
         assert_eq!(outcome_of(b"{\"status\": \"completed\"}\r\n"), Ok(Outcome::Complete));
         assert_eq!(outcome_of(br#"{"status": "dlq", "error": "no"}"#), Ok(Outcome::DeadLetter("no".to_owned())));
         assert_eq!(outcome_of(br#"{"status": "retry", "delayMs": 5}"#), Ok(Outcome::Retry(Duration::from_millis(5))));

@@ -16,6 +16,7 @@ use tokio::time::sleep;
 use self::persistent::Pool;
 use self::runner::Runner;
 use crate::connection::Connection;
+use crate::group_flag::GroupFlag;
 use crate::logging::Logging;
 use crate::processes::Children;
 use crate::{signals, units};
@@ -26,8 +27,8 @@ use crate::{signals, units};
 /// FRESHQ_ATTEMPT, FRESHQ_CREATED_AT and FRESHQ_TRACE_ID are in the environment. Exit 0 completes the message, and
 /// anything else fails it with the end of stderr.
 ///
-/// With --persistent, the command stays. It reads each message as a line of JSON, with the payload in "data", and answers
-/// with a line such as {"status": "completed"} or {"status": "failed", "error": "why"}.
+/// With --persistent, the command stays. In place of all that, it reads each message as a line of JSON, with the payload
+/// in "data". It answers {"id": ID, "status": "completed"} or {"id": ID, "status": "failed", "error": "why"} in a line.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  freshq work orders --group billing --autoscale --persistent -- python3 bill.py\n  \
@@ -36,9 +37,8 @@ use crate::{signals, units};
 pub(crate) struct Work {
     /// One queue, or several with commas between, which are served by their priority
     queue: String,
-    /// Without it, the worker is in queue mode
-    #[arg(long, default_value = QUEUE_MODE, hide_default_value = true)]
-    group: String,
+    #[command(flatten)]
+    group: GroupFlag,
     /// A new group begins at the oldest message, and not at the next one
     #[arg(long)]
     from_start: bool,
@@ -114,6 +114,7 @@ impl From<BudgetFlags> for Settings {
 impl Work {
     pub(crate) async fn run(self) -> Result<()> {
         let _log = self.logging.start_without_blocking();
+        let group = self.group.required()?;
         let settings = Settings::from(self.budgets);
         let budgets = settings.resolve()?;
         let cannot_start = format!("cannot start {}", self.command[0].display());
@@ -124,11 +125,11 @@ impl Work {
         let Some(queues) = stop.run_until_cancelled(queues_in(&client, &self.queue, budgets.poll)).await else {
             return Ok(());
         };
-        let mut consumer = client.consumer(queues[0], &self.group).settings(settings);
+        let mut consumer = client.consumer(queues[0], group).settings(settings);
         for queue in &queues[1..] {
             consumer = consumer.and_queue(queue);
         }
-        if self.from_start || self.group == QUEUE_MODE {
+        if self.from_start || group == QUEUE_MODE {
             tracing::info!("if the group is new, it begins at the oldest message");
             consumer = consumer.from_start();
         } else {
@@ -137,7 +138,7 @@ impl Work {
             );
         }
         if self.autoscale {
-            warn_of_missing_promises(&client, &queues, &self.group).await;
+            warn_of_missing_promises(&client, &queues, group).await;
             consumer = consumer.autoscale();
         }
 

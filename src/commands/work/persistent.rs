@@ -4,6 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshq_client::{Message, Outcome};
@@ -29,6 +30,8 @@ pub(super) struct Pool {
     runner: Arc<Runner>,
     /// The one that was used last is on top, so those at the bottom stay idle when there are too many.
     idle: Mutex<Vec<Handler>>,
+    /// Whether any handler has answered yet.
+    has_worked: AtomicBool,
 }
 
 struct Handler {
@@ -36,29 +39,34 @@ struct Handler {
     stdout: BufReader<ChildStdout>,
     running: Running,
     used_at: Instant,
-    /// Whether the whole of the last message went into its pipe.
-    was_sent_all: bool,
+    /// How much of the last message went into its pipe.
+    sent_bytes: usize,
 }
 
 impl Pool {
     pub(super) fn new(runner: Arc<Runner>) -> Self {
-        Self { runner, idle: Mutex::default() }
+        Self { runner, idle: Mutex::default(), has_worked: AtomicBool::new(false) }
     }
 
     pub(super) async fn handle(self: Arc<Self>, message: Message) -> Outcome {
         let line = line_for(&message);
         if let Some(mut used) = self.take_idle() {
-            match used.ask(&line, self.runner.timeout).await {
+            match used.ask(&line, &message.id, self.runner.timeout).await {
                 // It ended between two messages, as one does that limits its own lifetime. That fails neither.
-                Err(Failure::Exited(_)) if !used.has_read_all() => {}
+                Err(Failure::Exited(_)) if !used.has_begun_to_read() => {}
                 answer => return self.conclude(used, answer).await,
             }
         }
         match Handler::start(&self.runner) {
-            Ok(mut new) => {
-                let answer = new.ask(&line, self.runner.timeout).await;
-                self.conclude(new, answer).await
-            }
+            Ok(mut new) => match new.ask(&line, &message.id, self.runner.timeout).await {
+                // A mistyped script must not turn the whole queue into dead letters.
+                Err(Failure::Exited(status)) if !new.has_begun_to_read() && !self.has_worked.load(Relaxed) => {
+                    new.running.stderr.end().await;
+                    self.runner
+                        .cannot_start(io::Error::other(format!("it ended before it read a message, with {status}")))
+                }
+                answer => self.conclude(new, answer).await,
+            },
             Err(error) => self.runner.cannot_start(error),
         }
     }
@@ -98,6 +106,7 @@ impl Pool {
     async fn conclude(&self, mut handler: Handler, answer: Result<Outcome, Failure>) -> Outcome {
         match answer {
             Ok(outcome) => {
+                self.has_worked.store(true, Relaxed);
                 handler.used_at = Instant::now();
                 if !handler.running.status.is_terminated() {
                     self.idle.lock().push(handler);
@@ -113,23 +122,27 @@ impl Handler {
     fn start(runner: &Runner) -> io::Result<Self> {
         let Started { stdin, stdout, running } = runner.start(runner.command().stdout(Stdio::piped()))?;
         let stdout = BufReader::new(stdout.expect("it is piped"));
-        Ok(Self { stdin, stdout, running, used_at: Instant::now(), was_sent_all: false })
+        Ok(Self { stdin, stdout, running, used_at: Instant::now(), sent_bytes: 0 })
     }
 
-    async fn ask(&mut self, line: &[u8], within: Duration) -> Result<Outcome, Failure> {
+    async fn ask(&mut self, line: &[u8], id: &str, within: Duration) -> Result<Outcome, Failure> {
         self.running.stderr.forget_so_far();
-        timeout(within, self.exchange(line)).await.unwrap_or(Err(Failure::TimedOut))
+        timeout(within, self.exchange(line, id)).await.unwrap_or(Err(Failure::Silent))
     }
 
     /// Its exit is watched too, since something that it has started may keep its pipes open.
-    async fn exchange(&mut self, line: &[u8]) -> Result<Outcome, Failure> {
-        let Self { stdin, stdout, running, was_sent_all, .. } = self;
-        *was_sent_all = false;
+    async fn exchange(&mut self, line: &[u8], id: &str) -> Result<Outcome, Failure> {
+        let Self { stdin, stdout, running, sent_bytes, .. } = self;
+        *sent_bytes = 0;
         let mut answered = pin!(async {
-            *was_sent_all = stdin.write_all(line).await.is_ok();
+            while *sent_bytes < line.len()
+                && let Ok(written @ 1..) = stdin.write(&line[*sent_bytes..]).await
+            {
+                *sent_bytes += written;
+            }
             let mut answer = Vec::new();
             let length = stdout.take(LONGEST_ANSWER_BYTES).read_until(b'\n', &mut answer).await.ok()?;
-            (length > 0).then(|| outcome_of(&answer).map_err(Failure::Other))
+            (length > 0).then(|| outcome_of(&answer, id).map_err(Failure::Other))
         });
         let status = tokio::select! {
             biased;
@@ -145,8 +158,9 @@ impl Handler {
         Err(status.map_or_else(|| Failure::Other("the handler closed its stdout".to_owned()), Failure::Exited))
     }
 
-    fn has_read_all(&self) -> bool {
-        self.was_sent_all && ioctl_fionread(&self.stdin).unwrap_or(0) == 0
+    /// Whether it has taken any of the last message out of its pipe.
+    fn has_begun_to_read(&self) -> bool {
+        ioctl_fionread(&self.stdin).unwrap_or(0) < self.sent_bytes as u64
     }
 
     fn has_unread_output(&self) -> bool {

@@ -50,6 +50,8 @@ pub(super) struct Started {
 pub(super) enum Failure {
     Exited(ExitStatus),
     TimedOut,
+    /// The same for one that was to answer.
+    Silent,
     Other(String),
 }
 
@@ -72,14 +74,16 @@ impl Runner {
 
     /// That is no fault of the message.
     pub(super) fn cannot_start(&self, error: io::Error) -> Outcome {
-        self.start_error.get_or_init(|| error);
+        if !self.stop.is_cancelled() {
+            self.start_error.get_or_init(|| error);
+        }
         self.stop.cancel();
         HAND_BACK
     }
 
     /// What the command has left running is killed first, so that it does not meet the next attempt.
     pub(super) async fn fail(&self, Running { mut group, status, stderr }: Running, failure: Failure) -> Outcome {
-        if let Failure::TimedOut = failure {
+        if let Failure::TimedOut | Failure::Silent = failure {
             group.signal(Signal::TERM);
             let _ = status.await;
         }
@@ -90,6 +94,7 @@ impl Runner {
             Failure::Exited(status) if status.success() => "the handler exited without an answer".to_owned(),
             Failure::Exited(status) => status.to_string(),
             Failure::TimedOut => format!("the handler timed out after {:?}", self.timeout),
+            Failure::Silent => format!("the handler timed out after {:?}, or did not flush its answer", self.timeout),
             Failure::Other(error) => error,
         };
         Outcome::Fail(if stderr.is_empty() { error } else { format!("{error}: {stderr}") })

@@ -90,7 +90,9 @@ async fn a_position_names_what_was_replayed_for_other_groups(it: &Fixture) {
     it.commit(Commit { appends: vec![replay, append(&it.a, &["2"])], replayed, ..Commit::whole() }).await.unwrap();
     assert_eq!(it.position(&it.a).await.for_others, []);
     assert_eq!(it.position(&it.b).await.for_others, [Offset(1)..Offset(3), Offset(5)..Offset(6)]);
-    assert!(it.try_update(it.move_to(&it.b, 3).await).await);
+    assert!(it.position(&it.b).await.next_created_at > Some(created_at));
+    assert!(it.try_update(it.move_to(&it.b, 4).await).await);
+    assert_eq!(it.position(&it.b).await.next_created_at, None);
     assert_eq!(it.position(&it.b).await.for_others, Vec::from([Offset(5)..Offset(6)]));
 }
 

@@ -65,8 +65,26 @@ async fn a_seek_takes_a_copied_time_and_says_what_it_skips_and_repeats() {
     browser.sees("skips 1 message ").await;
     broker.call("DELETE", "consumer-groups/g/queues/q", "").await.ok();
     browser.click("Go ahead").await;
-    browser.until("document.querySelector('#notice').textContent.includes('is not read by')").await;
+    browser.until("document.querySelector('#notice').textContent.includes('no group named')").await;
     assert_eq!(broker.get("lag").await, json!([]));
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn one_answer_confirms_one_action() {
+    let (postgres, broker) = start().await;
+    broker.push("q", "p", 0..3).await;
+    broker.pop("q", "batch=1&autoAck=true").await;
+    let browser = Browser::open(&format!("{}/#/group?queue=q&group=g", broker.url)).await;
+    browser.sees("Skip to the end").await;
+    let lock = postgres.hold("lock table freshq.open_ranges").await;
+    browser.click("Skip to the end").await;
+    browser.click("Delete this group").await;
+    drop(lock);
+    browser.sees("skips 2 messages").await;
+    browser.click("Go ahead").await;
+    browser.sees("The group has moved").await;
+    assert_eq!(broker.get("lag").await[0]["depth"], 0);
 }
 
 #[tokio::test]

@@ -56,7 +56,7 @@ async fn a_message_is_found_by_its_id_and_shown_whole() {
     broker.push("q", "other", 0..100).await;
     let mut ack = broker.pop("q", "batch=1").await.remove(0);
     ack["status"] = "dlq".into();
-    ack["error"] = format!("Traceback:\n{}KeyError: 'email'\n", "  File \"mail.py\"\n".repeat(300)).into();
+    ack["error"] = format!("Traceback:\n{}KeyError: 'email'\n", "  File \"mail.py\"\n".repeat(3000)).into();
     broker.post("ack", ack).await;
 
     let browser = Browser::open(&format!("{}/#/dead-letters", broker.url)).await;

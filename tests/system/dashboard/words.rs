@@ -63,7 +63,7 @@ async fn a_token_may_be_pasted_with_its_header_and_no_inner_name_shows() {
     browser.fill("//input[@id='token']", &format!("Authorization: Bearer {admin}")).await;
     browser.click("Sign in").await;
     for (link, text) in [
-        ("Promises", "freshq work q --autoscale"),
+        ("Promises", "freshq work q --queue-mode --autoscale"),
         ("q / (queue mode)", "Queue mode on q"),
         ("q", "for queue mode"),
         ("Dead letters", "(queue mode) · p"),

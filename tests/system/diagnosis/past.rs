@@ -1,5 +1,7 @@
 //! What a look at the backlog would get wrong: waits that are over by then, and rests that are no waits.
 
+use std::time::Instant;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -15,7 +17,7 @@ async fn was_broken_by_an_outage(stage: &Stage) {
     let is_the_alert =
         |alert: &serde_json::Value| alert["state"] == "broken" && alert["oldestSeconds"].as_f64() > Some(3.0);
     eventually("it is alerted", async || stage.alerts.lock().iter().any(is_the_alert)).await;
-    assert_eq!(stage.alerts.lock().iter().find(|alert| is_the_alert(alert)).unwrap()["cause"], "outage");
+    assert_eq!(stage.alerts.lock().iter().find(|alert| is_the_alert(alert)).unwrap()["cause"], "old_backlog");
     let status = stage.until("it is kept again", |status| status["state"] == "kept").await;
     assert_eq!(status["onTimeShare"], 0.0);
     let page = stage.page("promises").await;
@@ -67,19 +69,24 @@ async fn a_message_from_sql_does_not_wait_before_its_transaction_commits() {
 
 #[tokio::test]
 async fn a_poison_message_that_rests_alone_breaks_no_promise() {
-    let stage = Stage::new("").await;
+    let mut stage = Stage::new("").await;
     stage.broker.configure("q", json!({"retryDelay": 600_000})).await;
     stage.promise(3).await;
     stage.push(1, 1).await;
     stage.broker.ack(&stage.broker.pop("q", "").await, "failed").await;
     some_seconds_pass(&stage, 4).await;
     let status = stage.until("the failure is known", |status| status["cause"] == "failing_handlers").await;
-    assert_eq!((&status["state"], &status["oldestSeconds"]), (&json!("at_risk"), &json!(0.0)));
-    assert!(stage.alerts.lock().iter().all(|alert| alert["state"] == "at_risk"));
+    assert_eq!((&status["state"], &status["oldestSeconds"]), (&json!("kept"), &json!(0.0)));
+    assert!(stage.alerts.lock().is_empty());
 
     // What comes behind it waits from then, and not from when the poison came.
     stage.push(1, 1).await;
-    assert!(stage.status().await["oldestSeconds"].as_f64() < Some(4.0));
+    let pushed_at = Instant::now();
+    for _ in 0..2 {
+        let waited = stage.status().await["oldestSeconds"].as_f64().unwrap();
+        assert!(waited < pushed_at.elapsed().as_secs_f64() + 2.0, "{waited}");
+        stage.broker.restart(Signal::KILL).await;
+    }
     let status = stage.until("it is late", |status| status["state"] == "stalled").await;
     assert!(status["causes"].as_array().unwrap().iter().any(|cause| cause["code"] == "blocked_partition"), "{status}");
 }
@@ -109,11 +116,26 @@ async fn failures_on_one_broker_are_told_by_all() {
 async fn a_worker_that_dies_with_its_messages_fails_them() {
     let stage = Stage::new("").await;
     stage.promise(600).await;
-    stage.push(1, 1).await;
+    stage.push(10, 1).await;
     for _ in 0..2 {
-        assert_eq!(stage.broker.pop("q", "wait=true&leaseSeconds=1").await.len(), 1);
+        assert_eq!(stage.broker.pop("q", "wait=true&leaseSeconds=1").await.len(), 10);
     }
     let status = stage.until("it is told", |status| status["cause"] == "failing_handlers").await;
     assert!(status["lastError"].as_str().unwrap().contains("lease ran out"), "{status}");
-    assert_eq!(stage.broker.metric("freshq_leases_expired_total").await, 1.0);
+    assert_eq!(stage.broker.metric("freshq_messages_lease_expired_total").await, 10.0);
+}
+
+#[tokio::test]
+async fn a_message_that_was_put_off_is_on_time_if_it_is_completed_when_due() {
+    let stage = Stage::new("").await;
+    stage.promise(3).await;
+    stage.push(1, 1).await;
+    let mut put_off = stage.broker.pop("q", "").await.remove(0);
+    put_off["status"] = "retry".into();
+    put_off["delayMs"] = 4000.into();
+    stage.broker.post("ack", put_off).await;
+    stage.broker.ack(&stage.broker.pop("q", "wait=true").await, "completed").await;
+    stage.two_more_rounds().await;
+    assert_eq!(stage.status().await["onTimeShare"], 1.0);
+    assert!(stage.alerts.lock().is_empty());
 }

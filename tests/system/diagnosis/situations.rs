@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::Stage;
-use crate::support::{eventually, run};
+use crate::support::{Process, eventually, run};
 
 struct Truth {
     state: &'static str,
@@ -37,7 +37,8 @@ macro_rules! situations {
 }
 
 situations! {
-    nobody_works => "stalled", "no_workers", "No worker is running", "freshq work q --group g --autoscale";
+    nobody_works => "stalled", "no_workers", "No worker is running", "freshq work q --group g --autoscale --from-start";
+    a_scalers_copies_crash => "stalled", "no_workers", "No worker is running", "A scaler is running";
     all_become_dead_letters => "broken", "failing_handlers", "exit status: 1", "freshq dlq replay q --group g";
     the_mail_server_is_down => "at_risk", "failing_handlers", "smtp down", "freshq queue pause q --group g";
     two_workers_for_six meanwhile thirty_a_second => "broken", "too_few_workers", "With 2 workers", "add workers";
@@ -126,6 +127,13 @@ async fn nobody_works(stage: &mut Stage) {
     stage.push(3, 3).await;
 }
 
+async fn a_scalers_copies_crash(stage: &mut Stage) {
+    stage.promise(1).await;
+    stage.workers.push(Process::start(&mut stage.broker.cli(&["scale", "q", "--group", "g", "--", "false"])));
+    eventually("it runs", async || stage.workers[0].output().contains("has exited")).await;
+    stage.push(3, 3).await;
+}
+
 async fn all_become_dead_letters(stage: &mut Stage) {
     stage.promise(600).await;
     stage.push(10, 2).await;
@@ -161,8 +169,8 @@ async fn a_handler_outlasts_the_promise(stage: &mut Stage) {
 
 async fn a_handler_hangs(stage: &mut Stage) {
     stage.promise(1).await;
-    stage.push(1, 1).await;
-    stage.work("--timeout 10min", "sleep 600");
+    stage.push(3, 1).await;
+    stage.work("--batch-limit 1 --timeout 10min", "sleep 600");
 }
 
 async fn one_key_has_it_all(stage: &mut Stage) {

@@ -85,6 +85,7 @@ impl DueBacklog {
             partitions: whole.partitions,
             shape: freshq_freshness::Backlog {
                 leased: whole.leased,
+                retrying: whole.retrying,
                 runnable: whole.runnable,
                 known_partitions: whole.known_partitions,
                 oldest_partition: longest.map(|wait| wait.partition.to_string()).unwrap_or_default(),

@@ -123,7 +123,7 @@ impl Change {
             promise: record.promise,
             verdict: Some(verdict.clone()),
         };
-        let measured = Measured { queue: &queue, group: &record, backlog, recent: &decision.recent };
+        let measured = Measured { queue: &queue, group: &record, backlog, recent: Some(&decision.recent) };
         Some(Self {
             group: group.clone(),
             previous: record.promise_state,

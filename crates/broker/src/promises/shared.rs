@@ -137,7 +137,9 @@ impl Promises {
     ) -> GroupReport {
         let latest = self.decisions.lock().latest.get(&group.id).cloned();
         let is_at_rest = backlog.depth == 0 && group.promise_state == State::Kept;
-        let decision = latest.or_else(|| is_at_rest.then(|| GroupDecision::at_rest(group))).unwrap_or_default();
+        let decision = latest.or_else(|| is_at_rest.then(|| GroupDecision::at_rest(group)));
+        let is_measured = decision.is_some();
+        let decision = decision.unwrap_or_default();
         let figures = Figures {
             depth: backlog.depth,
             oldest_seconds: backlog.oldest_seconds,
@@ -161,7 +163,7 @@ impl Promises {
             promise: group.promise,
             verdict,
         };
-        surroundings.report(Measured { queue, group, backlog, recent }, status)
+        surroundings.report(Measured { queue, group, backlog, recent: is_measured.then_some(recent) }, status)
     }
 
     /// The group's promise has changed, so the last verdict no longer applies.

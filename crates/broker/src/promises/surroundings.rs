@@ -22,7 +22,8 @@ pub(super) struct Measured<'a> {
     pub(super) queue: &'a Queue,
     pub(super) group: &'a GroupRecord,
     pub(super) backlog: &'a DueBacklog,
-    pub(super) recent: &'a Recent,
+    /// None until the leader has looked at it.
+    pub(super) recent: Option<&'a Recent>,
 }
 
 impl Surroundings {
@@ -49,11 +50,13 @@ impl Surroundings {
             group: &group.name,
             is_ordered: queue.ordered,
             pause: queue.paused.then_some(Pause::Queue).or(group.paused.then_some(Pause::Group)),
+            has_begun: group.mode.is_some(),
+            is_measured: recent.is_some(),
             promise: group.promise,
             verdict: status.verdict.as_ref(),
             figures: status.figures,
             backlog: &backlog.shape,
-            recent,
+            recent: recent.unwrap_or(&Recent::default()),
             refusals: refusals.map_or(&[], Vec::as_slice),
             database: &self.database,
         });

@@ -95,6 +95,7 @@ fn observe(Seen { reading, consumers, scalers, errors }: &Seen, backlog: &DueBac
         seconds,
         depth: backlog.depth as f64,
         oldest_seconds: backlog.oldest_seconds,
+        retrying: backlog.shape.retrying as f64,
         arrived: reading.arrived,
         refused: reading.refused,
         completed: reading.completed,

@@ -74,7 +74,7 @@ async fn standings(services: &Services, session: &Session, groups: Vec<Arc<Group
         let record = group.record();
         let GroupReport { status, diagnosis, .. } =
             services.promises.group_report(&queue, &record, &backlog, &surroundings);
-        let is_unattended = record.promise.is_none() && status.figures.workers == 0;
+        let is_unattended = record.promise.is_none() && status.figures.workers == 0 && diagnosis.last_error.is_none();
         let is_stray = record.name == QUEUE_MODE && is_unattended && session.catalog().group_count(queue.id) > 1;
         Standing { group, queue, record, backlog, status, diagnosis, is_stray }
     };

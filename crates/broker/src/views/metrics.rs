@@ -101,7 +101,7 @@ fn add_work(page: &mut Page, services: &Services) {
     let stats = services.engine.stats();
     page.counter("freshq_messages_failed", "Deliveries that failed", stats.failed.get());
     page.counter("freshq_messages_dead_lettered", "Messages that became dead letters", stats.dead_lettered.get());
-    page.counter("freshq_leases_expired", "Leases that ran out", stats.expired_leases.get());
+    page.counter("freshq_messages_lease_expired", "Deliveries whose lease ran out", stats.expired.get());
     page.counter("freshq_commits", "Commits on the path of messages", totals.work.commits);
     page.counter("freshq_statements", "SQL statements sent", services.store.pool_status().statements);
     page.counter("freshq_dedup_ids_read", "Ids that the dedup cache lacked", totals.ids_read);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshq_protocol::{Ack, AckStatus, limits};
+use freshq_protocol::{Ack, AckStatus, Text, limits};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
@@ -43,10 +43,10 @@ impl PendingAck {
         match &self.answer {
             Answer::Handled(Outcome::Complete) => completed,
             Answer::Handled(Outcome::Fail(error)) => {
-                Ack { status: Some(AckStatus::Failed), error: Some(shorten(error).into()), ..completed }
+                Ack { status: Some(AckStatus::Failed), error: Some(Text(limits::shorten_error(error))), ..completed }
             }
             Answer::Handled(Outcome::DeadLetter(error)) => {
-                Ack { status: Some(AckStatus::Dlq), error: Some(shorten(error).into()), ..completed }
+                Ack { status: Some(AckStatus::Dlq), error: Some(Text(limits::shorten_error(error))), ..completed }
             }
             Answer::Handled(Outcome::Retry(delay)) => {
                 let delay_ms = delay.as_millis().try_into().unwrap_or(u32::MAX);
@@ -55,10 +55,6 @@ impl PendingAck {
             Answer::HandedBack => Ack { status: Some(AckStatus::Retry), ..completed },
         }
     }
-}
-
-fn shorten(error: &str) -> &str {
-    &error[..error.floor_char_boundary(limits::ERROR_BYTES)]
 }
 
 /// Returns once the channel is closed and empty.

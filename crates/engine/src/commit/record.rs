@@ -91,10 +91,19 @@ impl Recorder {
     pub(crate) fn note_failure(&self, key: CursorKey, id: IdHash, error: String, is_dead_letter: bool) {
         let Some(group) = self.catalog.group(key.group) else { return };
         let Resources { stats, failures, .. } = &*self.context.resources;
+        let now = self.context.now();
         stats.failed.add(1);
         stats.dead_lettered.add(is_dead_letter.into());
-        failures.add(Failure { key, queue: group.queue_id(), group: group.name().clone(), id, error });
-        group.change(self.context.now(), |state| state.count_failure(is_dead_letter));
+        failures.add(Failure {
+            key,
+            queue: group.queue_id(),
+            group: group.name().clone(),
+            id,
+            error,
+            is_dead_letter,
+            at: now,
+        });
+        group.change(now, |state| state.count_failure(is_dead_letter));
     }
 
     fn record_append(
@@ -191,7 +200,7 @@ impl Recorder {
 
     fn count_expired(&self, progress: Progress) {
         if progress.expired > 0 {
-            self.context.stats().expired_leases.add(progress.expired);
+            self.context.stats().expired.add(progress.expired);
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct Backlog {
     pub leased: u64,
     /// The messages of an unordered queue that rest before a retry.
     pub resting: u64,
+    /// Those, and the messages of an ordered queue that are being retried.
+    pub retrying: u64,
     /// Partitions with a backlog.
     pub partitions: usize,
     /// Those, and the others that this broker has lately seen messages in.

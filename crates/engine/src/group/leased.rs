@@ -56,21 +56,23 @@ pub(crate) fn is_late(message: &OpenMessage, queue: &Queue, group: &GroupRecord,
     group.promise.is_some_and(|promise| waited(message, queue, time) > promise.max_lag_seconds)
 }
 
-/// What it means to complete these messages of an ordered partition, which follow `cursor`.
+/// What it means to complete these messages of an ordered partition. If the first is a retry, it has waited only since
+/// that was due.
 pub(crate) fn completion(
     messages: &[OpenMessage],
-    cursor: &Cursor,
+    retry_due_at: Option<Time>,
     queue: &Queue,
     group: &GroupRecord,
     now: Time,
 ) -> Progress {
-    // A first message that has come back may have spent its time resting, which is no wait.
-    let has_come_back = cursor.times_returned(cursor.position) > 0;
-    let longest_waiting = messages.get(usize::from(has_come_back));
+    let retry_wait = retry_due_at.filter(|_| !messages.is_empty()).map(|due_at| now.since(due_at));
+    let is_retry_late = retry_wait.zip(group.promise).is_some_and(|(wait, promise)| wait > promise.max_lag_seconds);
+    let ordinary = &messages[usize::from(retry_wait.is_some())..];
+    let ordinary_wait = ordinary.first().map_or(0.0, |first| waited(first, queue, now));
     Progress {
         completed: messages.len(),
-        late: messages.partition_point(|message| is_late(message, queue, group, now)),
-        longest_wait: longest_waiting.map_or(0.0, |message| waited(message, queue, now)),
+        late: usize::from(is_retry_late) + ordinary.partition_point(|message| is_late(message, queue, group, now)),
+        longest_wait: ordinary_wait.max(retry_wait.unwrap_or(0.0)),
         ..Progress::default()
     }
 }

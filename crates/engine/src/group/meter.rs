@@ -11,7 +11,7 @@ pub struct Reading {
     pub late: f64,
     /// Deliveries that a consumer reported as failed, and messages that became dead letters for another reason.
     pub failed: f64,
-    /// Leases that ran out.
+    /// Messages whose lease ran out.
     pub expired: f64,
     /// Messages that will never be completed: dead letters, and those that were dropped in place of that.
     pub given_up: f64,

@@ -203,7 +203,10 @@ impl GroupState {
         reading.late += progress.late as f64;
         reading.given_up += progress.dropped as f64;
         reading.expired += progress.expired as f64;
-        reading.longest_wait = reading.longest_wait.max(progress.longest_wait);
+        // A promise is not to be broken by what happened just before it was set.
+        if self.record.promise.is_some() {
+            reading.longest_wait = reading.longest_wait.max(progress.longest_wait);
+        }
     }
 
     pub(crate) fn count_failure(&mut self, is_dead_letter: bool) {
@@ -279,6 +282,7 @@ impl GroupState {
             in_ranges: self.ranges.counts().open as u64,
             leased: self.leased(),
             resting: self.ranges.counts().resting as u64,
+            retrying: self.partitions.retrying() + self.ranges.counts().resting as u64,
             partitions: self.partitions.oldest_first().len() + only_open.count(),
             known_partitions: self.partitions.known(),
             runnable: self.runnable(),
@@ -350,6 +354,7 @@ impl GroupState {
             group: self.record.clone(),
             cursor: reserved.cursor,
             up_to: reserved.up_to,
+            retry_due_at: self.partitions.retry_due_at(reserved.partition),
         }
     }
 

@@ -125,4 +125,7 @@ pub struct Position {
     pub oldest: Option<Time>,
     /// The dead letters after the cursor that were replayed for other groups, in order. Only figures rely on them.
     pub for_others: Vec<Range<Offset>>,
+    /// When the group's next message after the one at the cursor was created. It need be given only if the cursor has
+    /// redeliveries, or there are messages for others.
+    pub next_created_at: Option<Time>,
 }

@@ -136,7 +136,8 @@ impl Transition {
 
 impl RangeUpdate {
     pub fn new(KeyedRange { key, range }: KeyedRange, transitions: Vec<Transition>) -> Self {
-        let expired = transitions.iter().filter(|one| one.to.is_some_and(|to| to.expiries > one.from.expiries)).count();
+        let ends_a_lease = |one: &&Transition| one.to.is_some_and(|to| to.expiries > one.from.expiries);
+        let expired = transitions.iter().filter(ends_a_lease).map(|one| one.places.len()).sum();
         Self { key, base: range, transitions, progress: Progress { expired, ..Progress::default() } }
     }
 

@@ -21,7 +21,7 @@ pub struct Progress {
     pub late: usize,
     /// Messages that ran out of retries in a queue that keeps no dead letters.
     pub dropped: usize,
-    /// Leases that had run out, and that the update replaces.
+    /// Messages whose lease had run out.
     pub expired: usize,
     /// The longest wait that the update ends, in seconds.
     pub longest_wait: f64,

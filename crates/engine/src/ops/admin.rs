@@ -21,6 +21,13 @@ pub struct GroupName<'a> {
     pub group: &'a str,
 }
 
+/// What a change does about a group that does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfMissing {
+    Create,
+    Refuse,
+}
+
 /// What goes when a group is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupDeletion {
@@ -78,10 +85,8 @@ pub(crate) async fn set_paused(
         until_unlocked(|| write(None)).await?;
         return session.follower.publish().await;
     };
-    if !paused && session.catalog.group_named(queue, name).is_none() {
-        return Err(Error::NotFound(format!("the queue has no group named {name:?}")));
-    }
-    change_group(session, queue, name, |group| write(Some(group))).await.map(drop)
+    let if_missing = if paused { IfMissing::Create } else { IfMissing::Refuse };
+    change_group(session, queue, name, if_missing, |group| write(Some(group))).await.map(drop)
 }
 
 /// Says whether it existed.
@@ -94,7 +99,13 @@ pub(crate) async fn delete_queue(session: &Session, tenant: Uuid, name: &str) ->
 }
 
 /// Moves the group's cursor on one partition or on all. Returns how many moved.
-pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&str>, to: SeekTarget) -> Result<u64> {
+pub(crate) async fn seek(
+    session: &Session,
+    name: GroupName<'_>,
+    only: Option<&str>,
+    to: SeekTarget,
+    if_missing: IfMissing,
+) -> Result<u64> {
     session.sync().await?;
     let storage = session.context.storage();
     let queue = session.catalog.known_queue(name.tenant, name.queue)?;
@@ -105,7 +116,7 @@ pub(crate) async fn seek(session: &Session, name: GroupName<'_>, only: Option<&s
         })
     })?;
     let seek = |group| storage.seek(session.context.epoch, group, only.map(|_| partition), to);
-    let changed = change_group(session, queue.id, name.group, seek).await?;
+    let changed = change_group(session, queue.id, name.group, if_missing, seek).await?;
     session.wait_for_scans(&[changed.group]).await?;
     Ok(changed.result)
 }
@@ -158,7 +169,7 @@ pub(crate) async fn set_promise(session: &Session, name: GroupName<'_>, promise:
     session.sync().await?;
     let queue = use_queue(session, name.tenant, name.queue).await?;
     let write = |group| session.context.storage().set_promise(session.context.epoch, group, Some(promise));
-    Ok(change_group(session, queue.id, name.group, write).await?.group.id())
+    Ok(change_group(session, queue.id, name.group, IfMissing::Create, write).await?.group.id())
 }
 
 /// Says whether there was one.
@@ -168,7 +179,7 @@ pub(crate) async fn delete_promise(session: &Session, name: GroupName<'_>) -> Re
         return Ok(false);
     };
     let write = |group| session.context.storage().set_promise(session.context.epoch, group, None);
-    change_group(session, group.queue_id(), name.group, write).await?;
+    change_group(session, group.queue_id(), name.group, IfMissing::Refuse, write).await?;
     Ok(true)
 }
 
@@ -178,12 +189,13 @@ struct Changed<T> {
     result: T,
 }
 
-/// Writes to the group with this name, which is created if need be. If it gets a new id meanwhile, as when its queue's
+/// Writes to the group with this name. If it gets a new id meanwhile, as when its queue's
 /// order is changed, the write may have missed it, and is made again.
 async fn change_group<T, F>(
     session: &Session,
     queue: QueueId,
     name: &str,
+    if_missing: IfMissing,
     write: impl Fn(GroupId) -> F,
 ) -> Result<Changed<T>>
 where
@@ -191,7 +203,11 @@ where
 {
     let mut retries = Retries::default();
     loop {
-        let id = use_group(session, queue, name).await?.id();
+        let missing = || Error::NotFound(format!("the queue has no group named {name:?}"));
+        let id = match if_missing {
+            IfMissing::Create => use_group(session, queue, name).await?.id(),
+            IfMissing::Refuse => session.catalog.group_named(queue, name).ok_or_else(missing)?.id(),
+        };
         let result = until_unlocked(|| write(id)).await?;
         session.follower.publish().await?;
         if let Some(group) = session.catalog.group(id) {

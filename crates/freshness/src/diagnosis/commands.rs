@@ -11,17 +11,17 @@ pub(super) fn quoted(name: &str) -> Cow<'_, str> {
     shlex::try_quote(name).unwrap_or_default()
 }
 
-/// The queue, and the flag for the group. Queue mode is what a command means without that.
-fn queue_and_group(Facts { queue, group, .. }: &Facts<'_>) -> String {
+pub(super) fn queue_and_group(Facts { queue, group, .. }: &Facts<'_>) -> String {
     match *group {
-        QUEUE_MODE => quoted(queue).into_owned(),
+        QUEUE_MODE => format!("{} --queue-mode", quoted(queue)),
         named => format!("{} --group {}", quoted(queue), quoted(named)),
     }
 }
 
 pub(super) fn work(facts: &Facts<'_>, workers: u32) -> String {
     let size = if facts.promise.is_some() { "--autoscale".to_owned() } else { format!("--concurrency {workers}") };
-    format!("freshq work {} {size} -- ./your-handler", queue_and_group(facts))
+    let start = if facts.has_begun { "" } else { " --from-start" };
+    format!("freshq work {} {size}{start} -- ./your-handler", queue_and_group(facts))
 }
 
 /// It names every part of the promise, since the command replaces them all.
@@ -49,7 +49,7 @@ pub(super) fn pause(facts: &Facts<'_>) -> String {
 }
 
 pub(super) fn replay(facts: &Facts<'_>) -> String {
-    format!("freshq dlq replay {}{}", queue_and_group(facts), if facts.group == QUEUE_MODE { " --all" } else { "" })
+    format!("freshq dlq replay {}", queue_and_group(facts))
 }
 
 pub(super) fn watch(facts: &Facts<'_>) -> String {

@@ -13,6 +13,10 @@ pub struct Facts<'a> {
     pub group: &'a str,
     pub is_ordered: bool,
     pub pause: Option<Pause>,
+    /// Whether a first pop has said where the group begins.
+    pub has_begun: bool,
+    /// Until then, nothing is known of its workers and its rates.
+    pub is_measured: bool,
     pub promise: Option<Promise>,
     pub verdict: Option<&'a Verdict>,
     pub figures: Figures,
@@ -34,6 +38,8 @@ pub enum Pause {
 #[derive(Clone, Debug, Default)]
 pub struct Backlog {
     pub leased: u64,
+    /// Messages that have failed or were put off, and are to come again.
+    pub retrying: u64,
     /// How many workers could have something to do.
     pub runnable: u32,
     /// The partitions that have had messages lately.
@@ -97,10 +103,5 @@ impl Facts<'_> {
     /// It goes by the last second too, since a partition's work comes and goes.
     pub(super) fn runnable(&self) -> u32 {
         self.backlog.runnable.max(self.recent.runnable)
-    }
-
-    /// Whether nothing has ended lately, for better or worse.
-    pub(super) fn is_standing_still(&self) -> bool {
-        self.figures.throughput == 0.0 && !self.recent.mostly_fails()
     }
 }

@@ -8,9 +8,14 @@ use crate::words::{counted, duration};
 
 /// Below this share, failures cost too little to explain a backlog.
 const NOTABLE_FAILURE_RATE: f64 = 0.1;
+/// Holds are measured in whole periods of a second, so a shorter one may stand for many quick ones.
+const SHORTEST_TELLING_HOLD_SECONDS: f64 = 2.5;
 
+/// Failures that are too few for an alert are still told of while their messages are open.
 pub(super) fn mostly_failing(facts: &Facts<'_>) -> Option<Cause> {
-    (facts.recent.mostly_fails() || facts.recent.mostly_gives_up()).then(|| failing(facts))
+    let recent = facts.recent;
+    let are_few_and_open = recent.failure_rate() > 0.5 && facts.backlog.retrying > 0;
+    (recent.mostly_fails() || recent.mostly_gives_up() || are_few_and_open).then(|| failing(facts))
 }
 
 pub(super) fn often_failing(facts: &Facts<'_>) -> Option<Cause> {
@@ -21,11 +26,14 @@ pub(super) fn often_failing(facts: &Facts<'_>) -> Option<Cause> {
 fn failing(facts: &Facts<'_>) -> Cause {
     let recent = facts.recent;
     let mut evidence = match recent.failed + recent.completed {
-        ..1.5 => "The last delivery failed".to_owned(),
-        all => format!("{:.0} of the last {all:.0} deliveries failed", recent.failed),
+        1.0 => "The last delivery failed".to_owned(),
+        all => format!("{} of the last {all} deliveries failed", recent.failed),
     };
     if recent.given_up > 0.0 {
-        evidence += &format!(", {:.0} of them for good", recent.given_up);
+        evidence += &format!(". Out of retries or rejected: {}", counted(recent.given_up as u64, "message"));
+    }
+    if facts.backlog.retrying > 0 {
+        evidence += &format!(". To be retried: {}", counted(facts.backlog.retrying, "message"));
     }
     evidence += &match &recent.commonest_error {
         Some(error) => format!(". The commonest error is: {error}"),
@@ -56,32 +64,47 @@ pub(super) fn blocked_partition(facts: &Facts<'_>) -> Option<Cause> {
     Some(Cause::new("blocked_partition", evidence, remedy).with_command(commands::unordered(facts)))
 }
 
-/// In an ordered queue the promise runs until completion, so the handler's own time can use it up.
-pub(super) fn too_slow_for_any_number(facts: &Facts<'_>) -> Option<Cause> {
-    if facts.recent.is_on_plateau {
-        let evidence = "More workers have brought no more throughput, so they wait for something that they share.";
-        return Some(Cause::new(
-            "slow_handlers",
-            evidence,
-            "Look at what the handlers call, such as a database or an API.",
-        ));
-    }
-    let seconds = facts.recent.handler_seconds.filter(|seconds| facts.is_ordered && *seconds > 0.8 * facts.within())?;
-    Some(taking(seconds, facts))
+/// In an ordered queue the promise runs until completion, so the time for which a message is held can use it up.
+pub(super) fn are_too_slow_for_any_number(facts: &Facts<'_>) -> bool {
+    let recent = facts.recent;
+    let longest = recent.handler_seconds.unwrap_or(0.0).max(longest_hold(facts)).max(recent.current_hold);
+    recent.is_on_plateau || (facts.is_ordered && longest > 0.8 * facts.within())
 }
 
 pub(super) fn slow(facts: &Facts<'_>) -> Option<Cause> {
-    if too_slow_for_any_number(facts).is_some() {
-        return None;
+    let recent = facts.recent;
+    let leased = facts.backlog.leased;
+    let cause = |evidence: String, remedy: &str| Some(Cause::new("slow_handlers", evidence, remedy));
+    let is_long = |seconds: f64| seconds > 0.4 * facts.within();
+    let usual_hold = recent.longest_hold.max(recent.handler_seconds.unwrap_or(0.0));
+
+    if recent.is_on_plateau {
+        let evidence = "More workers have brought no more throughput, so they wait for something that they share.";
+        return cause(evidence.to_owned(), "Look at what the handlers call, such as a database or an API.");
     }
-    if let Some(seconds) = facts.recent.handler_seconds.filter(|seconds| *seconds > 0.4 * facts.within()) {
+    if leased > 0 && recent.current_hold > (0.8 * facts.within()).max(2.0 * usual_hold) {
+        let evidence = format!(
+            "Workers hold {}, and have finished none in {}.",
+            counted(leased, "message"),
+            duration(recent.current_hold)
+        );
+        return cause(
+            evidence,
+            "See whether a handler hangs, or its worker has died. The messages come again when their lease ends.",
+        );
+    }
+    if let Some(seconds) = recent.handler_seconds.filter(|seconds| is_long(*seconds)) {
         return Some(taking(seconds, facts));
     }
-    let leased = facts.backlog.leased;
-    let is_stuck = leased > 0 && facts.is_standing_still() && facts.figures.oldest_seconds > facts.within();
-    let evidence = format!("Workers hold {}, and none has been finished lately.", counted(leased, "message"));
-    let remedy = "See whether a handler hangs, or its worker has died. The messages come again when their lease ends.";
-    is_stuck.then(|| Cause::new("slow_handlers", evidence, remedy))
+    if is_long(longest_hold(facts)) {
+        let evidence = format!("Workers hold a batch for about {} before they ack it.", duration(recent.longest_hold));
+        return cause(evidence, "Pop smaller batches, or ack each message as soon as it is done.");
+    }
+    None
+}
+
+fn longest_hold(facts: &Facts<'_>) -> f64 {
+    Some(facts.recent.longest_hold).filter(|seconds| *seconds > SHORTEST_TELLING_HOLD_SECONDS).unwrap_or(0.0)
 }
 
 fn taking(seconds: f64, facts: &Facts<'_>) -> Cause {

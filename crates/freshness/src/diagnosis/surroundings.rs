@@ -2,7 +2,7 @@
 
 use freshq_protocol::Cause;
 
-use super::commands::quoted;
+use super::commands::{queue_and_group, quoted};
 use super::facts::{Database, Facts, Pause, Refused, Refuser};
 use crate::words::{counted, duration, the_group};
 
@@ -21,7 +21,7 @@ pub(super) fn paused(facts: &Facts<'_>) -> Option<Cause> {
     let queue = quoted(facts.queue);
     let (paused, command) = match facts.pause? {
         Pause::Queue => ("The queue", format!("freshq queue resume {queue}")),
-        Pause::Group => ("The group", format!("freshq queue resume {queue} --group {}", quoted(facts.group))),
+        Pause::Group => ("The group", format!("freshq queue resume {}", queue_and_group(facts))),
     };
     let evidence = format!("{paused} is paused, with {} waiting.", counted(facts.figures.depth, "message"));
     Some(Cause::new("paused", evidence, "Resume it when you are ready.").with_command(command))

@@ -10,10 +10,22 @@ use crate::words::{amount, counted, duration};
 const MOST_WORKERS: u32 = 100_000;
 
 pub(super) fn none(facts: &Facts<'_>) -> Option<Cause> {
+    if facts.figures.workers > 0 || facts.backlog.leased > 0 {
+        return None;
+    }
     let evidence = format!("No worker is running, and {}.", waiting(facts.figures));
-    let remedy = "Start a worker. If nothing is to read this group any more, delete it.";
-    let cause = Cause::new("no_workers", evidence, remedy).with_command(commands::work(facts, needed(facts)));
-    (facts.figures.workers == 0 && facts.backlog.leased == 0).then_some(cause)
+    if facts.recent.is_elastic {
+        let remedy =
+            "A scaler is running, so look in its log for why its workers do not get as far as asking for messages.";
+        return Some(Cause::new("no_workers", evidence, remedy));
+    }
+    let remedy = match facts.has_begun {
+        true => "Start a worker. If nothing is to read this group any more, delete it.",
+        false => {
+            "Start a worker. The group's first one must ask to begin at the oldest message, or it may pass these over."
+        }
+    };
+    Some(Cause::new("no_workers", evidence, remedy).with_command(commands::work(facts, needed(facts))))
 }
 
 pub(super) fn idle(facts: &Facts<'_>) -> Option<Cause> {
@@ -24,7 +36,8 @@ pub(super) fn idle(facts: &Facts<'_>) -> Option<Cause> {
 }
 
 fn are_idle(facts: &Facts<'_>) -> bool {
-    let takes_nothing = facts.backlog.leased == 0 && facts.is_standing_still();
+    let takes_nothing =
+        facts.backlog.leased == 0 && facts.figures.throughput == 0.0 && facts.recent.failure_rate() <= 0.5;
     facts.figures.workers > 0 && takes_nothing && facts.backlog.blocker_failures.is_none()
 }
 
@@ -60,9 +73,9 @@ pub(super) fn partitions(facts: &Facts<'_>) -> Option<Cause> {
         return None;
     }
     let has_one_for_each = facts.figures.workers >= runnable;
-    let is_spread = backlog.known_partitions < 2 * runnable as usize;
+    let are_most_busy = backlog.known_partitions < 2 * runnable as usize;
     let known = backlog.known_partitions as u64;
-    if has_one_for_each && (is_spread || known <= facts.figures.workers.into()) {
+    if has_one_for_each && (are_most_busy || known <= facts.figures.workers.into()) {
         let evidence =
             format!("The messages go to only {}, and each takes one worker at a time.", counted(known, "partition"));
         let remedy = "Push to a partition for each user, order or other key or, if order does not matter, give it up.";

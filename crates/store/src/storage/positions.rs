@@ -13,8 +13,11 @@ use crate::database::{Class, Database, array, column};
 /// Partitions that one page of a backlog looks at.
 const BACKLOG_PAGE: i32 = 5000;
 /// What [`read_position`] reads, from the rows of `track`.
-const COLUMNS: &str = "track.*, case when track.position < track.next and (select freshq.has_replays())
-    then freshq.replays_for_others(track.group_id, track.partition, track.position) end as for_others";
+const COLUMNS: &str = "track.*,
+    case when track.position < track.next and (select freshq.has_replays())
+        then freshq.replays_for_others(track.group_id, track.partition, track.position) end as for_others,
+    case when track.position + 1 < track.next and (track.trouble ? 'returned' or (select freshq.has_replays()))
+        then freshq.next_created_at(track.group_id, track.partition, track.position) end as next_created_at";
 
 pub(crate) async fn partitions(database: &Database, ids: &[PartitionId]) -> StorageResult<Vec<Partition>> {
     let sql = "select id, queue, name from freshq.partitions where id = any($1)";
@@ -77,5 +80,6 @@ fn read_position(row: &Row) -> Position {
         end: Offset(row.get("next")),
         oldest: row.get::<_, Option<SystemTime>>("oldest").map(Time::from),
         for_others: bounds.chunks(2).map(|run| Offset(run[0])..Offset(run[1])).collect(),
+        next_created_at: row.get::<_, Option<SystemTime>>("next_created_at").map(Time::from),
     }
 }

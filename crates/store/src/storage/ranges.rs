@@ -162,6 +162,7 @@ pub(super) fn read_taken(row: &Row, takes: &[&Take]) -> Vec<Option<Taken>> {
             oldest: taken.oldest,
             // The group knows of them already.
             for_others: Vec::new(),
+            next_created_at: None,
         };
         results[index] = Some(Taken { first: taken.first, cancelled: taken.cancelled, position });
     }

@@ -1,11 +1,11 @@
 //! How one group is shown: as a card with its diagnosis and its charts, or as a row.
 
-use freshq_freshness::words::{duration, group_name, with_commas};
+use freshq_freshness::words::{duration, group_name, share, with_commas};
 use freshq_protocol::{Cause, GroupStatus};
 use maud::{Markup, html};
 
 use super::chart::{Line, Timeline};
-use super::parts::{badge, link_to, paused_badge, percent, rate, table, tile};
+use super::parts::{badge, link_to, paused_badge, rate, table, tile};
 use super::selection::Selection;
 use crate::error::Result;
 use crate::front::http::Call;
@@ -56,9 +56,9 @@ fn tiles(Standing { status, diagnosis, .. }: &Standing) -> Markup {
             (tile("Throughput", rate(figures.throughput)))
             @if let Some(verdict) = verdict {
                 (tile("Workers / desired", format!("{} / {}", figures.workers, verdict.desired_workers)))
-                (tile("On time", percent(verdict.on_time_share)))
+                (tile("On time", share(verdict.on_time_share)))
             } @else { (tile("Workers", figures.workers)) }
-            (tile("Failing", percent(diagnosis.failure_rate)))
+            (tile("Failing", share(diagnosis.failure_rate)))
         }
     }
 }

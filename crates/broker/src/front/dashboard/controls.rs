@@ -93,7 +93,7 @@ pub(super) fn delete_group_form(queue: &str, group: &str) -> Markup {
         method: Some("DELETE"),
         path: &api("consumer-groups/{}/queues/{}", &[group, queue]),
         question: Some(&question),
-        done: "The group is deleted.",
+        done: "The group is gone.",
         then: Some(&link_to("queue", queue, "")),
         ..Action::default()
     };

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::front::http::Call;
 use crate::views::messages::{self, MessagePage, MessageQuery, Status, StoredMessage};
 
-const STATUSES: [&str; 3] = ["pending", "processing", "completed"];
+const STATUSES: [&str; 4] = ["pending", "processing", "completed", "dead_letter"];
 
 pub(super) async fn messages(call: &Call, selection: &Selection) -> Result<Markup> {
     let MessagePage { session, messages, next, .. } = look_up(call, selection).await?;
@@ -38,7 +38,7 @@ pub(super) async fn messages(call: &Call, selection: &Selection) -> Result<Marku
         label { "Partition " input name="partition" value=(selection.partition); }
         label { "Status " select name="status" {
             option value="" { "any" }
-            @for status in STATUSES { option selected[selection.status == status] { (status) } }
+            @for status in STATUSES { option value=(status) selected[selection.status == status] { (status.replace('_', " ")) } }
         } }
     };
     Ok(html! {

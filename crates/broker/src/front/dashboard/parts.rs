@@ -94,11 +94,6 @@ pub(super) fn rate(per_second: f64) -> String {
     if per_second < 10.0 { format!("{per_second:.1}/s") } else { with_commas(per_second.round() as u64) + "/s" }
 }
 
-/// Only all is 100%.
-pub(super) fn percent(share: f64) -> String {
-    format!("{:.1}%", (1000.0 * share).floor() / 10.0)
-}
-
 pub(super) fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
 }

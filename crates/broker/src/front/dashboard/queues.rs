@@ -42,7 +42,9 @@ pub(super) async fn list(call: &Call, selection: &Selection) -> Result<Markup> {
         div.title { h1 { "Queues" } (search(&same_order.link("queues"), "Search", name_field)) }
         section {
             div.title { p { (total) } (orders(selection)) }
-            @if shown.is_empty() { p.quiet { "There is no such queue. The first push creates one." } } @else { (table(&headings, rows)) }
+            @if !shown.is_empty() { (table(&headings, rows)) }
+            @else if selection.after.is_empty() { p.quiet { "There is no such queue. The first push creates one." } }
+            @else { p.quiet { "The queues that were here have moved to earlier pages. By name, they keep their places." } }
             (pager("queues", selection, page.next))
         }
     })

@@ -1,6 +1,6 @@
 //! A message by its id, with its errors.
 
-use freshq_engine::model::{DeadLetter, DeadLetterFilter, Offset, PartitionId, Span};
+use freshq_engine::model::{DeadLetter, DeadLetterFilter, IdMap, IdSet, Offset, PartitionId, Span};
 use freshq_engine::{Purpose, Session};
 use freshq_protocol::{HandlingState, Pagination, Time};
 use freshq_store::{FailureRecord, IdSearch};
@@ -51,13 +51,35 @@ pub(crate) async fn find(services: &Services, tenant: Uuid, search: IdSearch<'_>
     let room = services.engine.memory().reserve(Purpose::Listings, PAGE_BYTES).await?;
     messages.extend(read(services, &session, tenant, &spans).await?);
     messages.sort_by_key(|message| (message.created_at, message.offset));
-    let mut messages = with_replays_folded(messages);
-    for message in &mut messages {
-        let failures = services.store.failures().of_message(message.partition.id, search.id).await?;
-        add_errors(message, &failures, &deaths);
+    let mut failures = IdMap::default();
+    for partition in IdSet::from_iter(messages.iter().map(|message| message.partition.id)) {
+        failures.insert(partition, services.store.failures().of_message(partition, search.id).await?);
     }
+    for message in &mut messages {
+        mark_discarded(message, &failures[&message.partition.id]);
+    }
+    let mut messages = with_replays_folded(messages);
     messages.reverse();
+    for message in &mut messages {
+        // What has failed since a message was created is its own, and no older one's with the same id.
+        let of_partition = failures.entry(message.partition.id).or_default();
+        let own = Vec::from_iter(of_partition.extract_if(.., |failure| failure.failed_at >= message.created_at));
+        add_errors(message, &own, &deaths);
+    }
     Ok(Held { value: messages, _room: Some(room) })
+}
+
+/// Its cursor cannot tell a group that gave a message up from one that completed it.
+fn mark_discarded(message: &mut StoredMessage, failures: &[FailureRecord]) {
+    let options = &message.queue.options;
+    let was_dropped = |failure: &FailureRecord| !options.keeps_dead_letters() && failure.count > options.retry_limit;
+    let final_failures = failures.iter().filter(|failure| failure.is_final || was_dropped(failure));
+    for failure in final_failures.filter(|failure| failure.failed_at >= message.created_at) {
+        let handling = message.groups.iter_mut().find(|handling| handling.group == failure.group);
+        if let Some(handling) = handling.filter(|handling| handling.state == HandlingState::Completed) {
+            handling.state = HandlingState::Discarded;
+        }
+    }
 }
 
 /// The messages that retention has deleted, and that live on as dead letters.
@@ -90,10 +112,7 @@ fn add_errors(message: &mut StoredMessage, failures: &[FailureRecord], deaths: &
     let mut most_retries = 0;
     for handling in &mut message.groups {
         let mut retries = 0;
-        // An earlier failure is that of an older message with the same id.
-        let is_its_own =
-            |failure: &&FailureRecord| failure.group == handling.group && failure.failed_at >= message.created_at;
-        if let Some(failure) = failures.iter().find(is_its_own) {
+        if let Some(failure) = failures.iter().find(|failure| failure.group == handling.group) {
             let has_passed_since = matches!(handling.state, HandlingState::Processing | HandlingState::Completed);
             handling.attempts = handling.attempts.max(failure.count + u32::from(has_passed_since));
             handling.last_error = Some(failure.last_error.clone());

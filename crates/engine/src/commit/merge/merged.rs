@@ -242,7 +242,15 @@ mod tests {
 
         let end = Offset(2);
         let cursor = Cursor { position: end, ..Cursor::default() };
-        let position = Position { key, partition_name: "p".into(), cursor, end, oldest: None, for_others: Vec::new() };
+        let position = Position {
+            key,
+            partition_name: "p".into(),
+            cursor,
+            end,
+            oldest: None,
+            for_others: Vec::new(),
+            next_created_at: None,
+        };
         let only_two = Taken { first: Offset(0), cancelled: Vec::new(), position };
         let outcomes = merged.split(&Written { takes: vec![Some(only_two)], ..Written::default() });
         assert!(matches!(&outcomes[0].takes[..], [Outcome::Applied(Share::Ranges(ranges))] if ranges.len() == 1));

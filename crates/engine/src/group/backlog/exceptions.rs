@@ -71,6 +71,18 @@ impl Exceptions {
         self.has_ordinary = Some(has_ordinary);
     }
 
+    /// Takes in when the group's next message after the one at `position` was created, as the storage says.
+    pub(super) fn learn_next(&mut self, position: Offset, created_at: Time) {
+        let is_first_ordinary = self.retry.is_none() && self.count_own(position..position + 1) == 1;
+        if !is_first_ordinary {
+            self.ordinary_since = created_at;
+        }
+    }
+
+    pub(super) fn retry_due_at(&self) -> Option<Time> {
+        self.retry.map(|retry| retry.due_at)
+    }
+
     /// How many of these offsets are not for other groups.
     pub(super) fn count_own(&self, offsets: Range<Offset>) -> u64 {
         let overlap = |run: &Range<Offset>| run.start.max(offsets.start).count_to(run.end.min(offsets.end));
@@ -82,7 +94,7 @@ impl Exceptions {
     pub(super) fn waiting_since(&self, oldest: Time, delay: f64) -> Option<Time> {
         match self.has_ordinary {
             Some(true) => Some(oldest.max(self.ordinary_since).plus(delay)),
-            _ => self.retry.map(|retry| retry.due_at),
+            _ => self.retry_due_at(),
         }
     }
 

@@ -68,6 +68,8 @@ pub(super) struct Status {
     pub(super) depth: u64,
     pub(super) leased: u64,
     pub(super) lease: Option<LeaseId>,
+    /// Whether the message at its cursor has failed, or was put off.
+    pub(super) is_retrying: bool,
     /// None if it has no backlog.
     pub(super) oldest: Option<Time>,
     /// When this status ends by itself.
@@ -154,6 +156,10 @@ impl PartitionState {
         })
     }
 
+    pub(super) fn retry_due_at(&self) -> Option<Time> {
+        self.exceptions.as_ref()?.retry_due_at()
+    }
+
     fn count_own_before(&self, end: Offset) -> u64 {
         match &self.exceptions {
             Some(exceptions) => exceptions.count_own(self.cursor.position..end),
@@ -166,7 +172,12 @@ impl PartitionState {
         if depth == 0 {
             return Status::default();
         }
-        let behind = Status { depth: self.own_depth(), oldest: Some(self.oldest), ..Status::default() };
+        let behind = Status {
+            is_retrying: self.retry_due_at().is_some(),
+            depth: self.own_depth(),
+            oldest: Some(self.oldest),
+            ..Status::default()
+        };
         if let Some(lease) = self.cursor.live_lease(now) {
             return Status {
                 leased: behind.depth.min(self.count_own_before(self.cursor.lease_end())),

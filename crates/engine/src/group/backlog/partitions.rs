@@ -54,6 +54,8 @@ pub(crate) enum ClaimEnding {
 pub(crate) struct CursorView {
     pub(crate) cursor: Cursor,
     pub(crate) leased: Option<Arc<[OpenMessage]>>,
+    /// If the message at the cursor is being retried.
+    pub(crate) retry_due_at: Option<Time>,
 }
 
 #[derive(Default)]
@@ -77,6 +79,7 @@ pub(crate) struct Partitions {
     leases: IdMap<LeaseId, HeldLease>,
     depth: u64,
     leased: u64,
+    retrying: u64,
     runnable: u32,
     worker_leases: usize,
     changed_at: Time,
@@ -103,7 +106,8 @@ impl Partitions {
             self.add(partition, read.partition_name);
         }
         self.change(partition, now, |state| {
-            if read.cursor.version >= state.cursor.version {
+            let is_current = read.cursor.version >= state.cursor.version;
+            if is_current {
                 state.cursor = read.cursor;
                 state.oldest = read.oldest.unwrap_or(now);
             } else if state.depth() == 0 {
@@ -112,6 +116,10 @@ impl Partitions {
             state.end = state.end.max(read.end);
             if !read.for_others.is_empty() {
                 state.exceptions.get_or_insert_default().exclude(read.for_others);
+            }
+            if let Some(created_at) = read.next_created_at.filter(|_| is_current) {
+                state.update_exceptions(now);
+                state.exceptions.iter_mut().for_each(|known| known.learn_next(state.cursor.position, created_at));
             }
         });
     }
@@ -291,7 +299,15 @@ impl Partitions {
     pub(crate) fn cursor(&self, partition: PartitionId) -> Option<CursorView> {
         let state = self.partitions.get(&partition)?;
         let leased = state.leased.as_ref().map(|leased| leased.messages.clone());
-        Some(CursorView { cursor: state.cursor.clone(), leased })
+        Some(CursorView { cursor: state.cursor.clone(), leased, retry_due_at: state.retry_due_at() })
+    }
+
+    pub(crate) fn retry_due_at(&self, partition: PartitionId) -> Option<Time> {
+        self.partitions.get(&partition).filter(|_| self.retrying > 0)?.retry_due_at()
+    }
+
+    pub(crate) fn retrying(&self) -> u64 {
+        self.retrying
     }
 
     pub(crate) fn position(&self, partition: PartitionId) -> Option<Offset> {
@@ -424,6 +440,7 @@ impl Partitions {
     fn reindex(&mut self, partition: PartitionId, old: &Status, new: &Status) {
         self.depth = self.depth + new.depth - old.depth;
         self.leased = self.leased + new.leased - old.leased;
+        self.retrying = self.retrying + u64::from(new.is_retrying) - u64::from(old.is_retrying);
         self.runnable = self.runnable + u32::from(new.is_runnable()) - u32::from(old.is_runnable());
         reindex(&mut self.by_age, partition, old.oldest, new.oldest);
         reindex(&mut self.by_next_change, partition, old.changes_at, new.changes_at);
@@ -471,6 +488,7 @@ mod tests {
             end: Offset(10),
             oldest: Some(NOW),
             for_others: Vec::new(),
+            next_created_at: None,
         }
     }
 

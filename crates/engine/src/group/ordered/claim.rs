@@ -21,6 +21,8 @@ pub(crate) struct Reservation {
     pub(crate) cursor: Cursor,
     /// The claim ends before this offset.
     pub(crate) up_to: Offset,
+    /// If the message at the cursor is being retried.
+    pub(crate) retry_due_at: Option<Time>,
 }
 
 #[derive(Debug)]
@@ -71,7 +73,7 @@ impl Reservation {
             Terms::AutoAck => {
                 let mut update = self.move_to(end);
                 update.cursor.consumed += messages.len() as u64;
-                update.progress.add(&completion(messages, &self.cursor, &self.queue, &self.group, now));
+                update.progress.add(&completion(messages, self.retry_due_at, &self.queue, &self.group, now));
                 update
             }
             Terms::Lease { seconds } => {
@@ -118,7 +120,7 @@ impl Reservation {
         let mut cursor = self.freed_cursor();
         cursor.advance_to(position);
         let condition = if self.cursor.held_until().is_some() { Condition::HoldHasEnded } else { Condition::None };
-        let expired = usize::from(self.cursor.unfinished_lease().is_some());
+        let expired = self.cursor.position.count_to(self.cursor.lease_end());
         CursorUpdate { key: self.key, condition, cursor, progress: Progress { expired, ..Progress::default() } }
     }
 
@@ -175,6 +177,7 @@ mod tests {
             group: group.into(),
             cursor: Cursor { hold, ..Cursor::default() },
             up_to: Offset(10),
+            retry_due_at: None,
         }
     }
 

@@ -21,6 +21,7 @@ struct Known {
     queue: Arc<Queue>,
     group: Arc<GroupRecord>,
     cursor: Cursor,
+    retry_due_at: Option<Time>,
     /// The messages under its lease, once they are at hand.
     leased: Option<Arc<[OpenMessage]>>,
 }
@@ -55,6 +56,7 @@ fn leased_cursor(sender: &Sender, set: &AckSet<'_>, group: Option<&Group>, now: 
                 queue: state.queue().clone(),
                 group: state.record().clone(),
                 cursor: view.cursor,
+                retry_due_at: view.retry_due_at,
                 leased: view.leased,
             })
         })
@@ -127,7 +129,7 @@ impl Known {
         let progress = Progress {
             dropped: drops_one.into(),
             oldest: at_cursor.map(|message| message.created_at),
-            ..completion(&open[..completed], &self.cursor, &self.queue, &self.group, now)
+            ..completion(&open[..completed], self.retry_due_at, &self.queue, &self.group, now)
         };
         let change = Change { update: self.update(cursor, progress), lease, dead_letter };
         let results = effects.into_iter().map(|effect| Acked::of(effect, lease_released)).collect();

@@ -127,8 +127,20 @@ impl Tables {
         let oldest = at_cursor.map(|segment| segment.created_at);
         let ahead = log.segments.iter().filter(|segment| segment.end() > cursor.position);
         let replays = ahead.flat_map(|segment| segment.for_others_than(&group.name));
-        let for_others = replays.filter(|run| run.end > cursor.position).collect();
-        Some(Position { key, partition_name: log.partition.name.clone(), cursor, end: log.end, oldest, for_others })
+        let for_others: Vec<_> = replays.filter(|run| run.end > cursor.position).collect();
+        let next =
+            for_others.iter().fold(cursor.position + 1, |next, run| if run.contains(&next) { run.end } else { next });
+        let next_created_at =
+            log.segments.iter().find(|segment| segment.end() > next).map(|segment| segment.created_at);
+        Some(Position {
+            key,
+            partition_name: log.partition.name.clone(),
+            cursor,
+            end: log.end,
+            oldest,
+            for_others,
+            next_created_at,
+        })
     }
 }
 

@@ -51,7 +51,7 @@ pub(super) async fn tell(world: &World) {
 
 async fn apply(world: &World, reader: Reader<'_>, change: Change) {
     let request = async |engine: &freshq_engine::Engine| match change {
-        Change::Seek(target) => engine.seek(reader.name(), None, target).await,
+        Change::Seek(target) => engine.seek(reader.name(), None, target, freshq_engine::IfMissing::Create).await,
         Change::Delete(deletion) => engine.delete_group(TENANT, reader.group, Some(QUEUE), deletion).await,
     };
     world.insist(request).await;

@@ -84,13 +84,15 @@ async function act(form) {
     location.hash = destination;
     return;
   }
-  await refresh({ evenIfStill: true });
-  form.reset();
+  void refresh({ evenIfStill: true }).then(() => form.reset());
 }
 
 view.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (event.target instanceof HTMLFormElement) void act(event.target);
+  // One action at a time, or a slow one's question could take the place of another's.
+  if (!(event.target instanceof HTMLFormElement) || view.ariaBusy) return;
+  view.ariaBusy = "true";
+  void act(event.target).finally(() => (view.ariaBusy = null));
 });
 
 view.addEventListener("click", (event) => {

@@ -17,7 +17,8 @@ impl GroupFlag {
         self.group.as_deref().or(self.queue_mode.then_some(QUEUE_MODE))
     }
 
-    pub(crate) fn required(&self) -> anyhow::Result<&str> {
-        self.name().ok_or_else(|| anyhow::anyhow!("name the group with --group, or pass --queue-mode"))
+    /// For a command that needs one of the two flags.
+    pub(crate) fn requirement() -> clap::ArgGroup {
+        clap::ArgGroup::new("whose").args(["group", "queue_mode"]).required(true)
     }
 }

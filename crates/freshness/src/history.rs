@@ -55,6 +55,7 @@ struct Sums {
     longest_wait: f64,
     longest_unseen_wait: f64,
     longest_hold: f64,
+    greatest_depth: f64,
 }
 
 /// How a group has done lately. Brokers send it to each other, so its names must stay.
@@ -79,9 +80,10 @@ pub struct Recent {
     pub last_error: Option<String>,
     /// Of the latest deliveries.
     pub commonest_error: Option<String>,
-    /// In the last minute.
+    /// These two are of the last minute.
+    pub greatest_depth: f64,
     pub longest_wait: f64,
-    /// The same, of the waits that had passed before any broker measured them.
+    /// The longest of the waits that had passed before any broker measured them.
     pub longest_unseen_wait: f64,
     /// The most workers that could have been busy at once, in the last period.
     pub runnable: u32,
@@ -153,6 +155,7 @@ impl History {
             current_hold: self.unfinished.seconds,
             last_error: self.slices.iter().rev().find_map(|slice| slice.errors.latest()),
             commonest_error: latest_errors.commonest(),
+            greatest_depth: minute.greatest_depth,
             longest_wait: minute.longest_wait,
             longest_unseen_wait: minute.longest_unseen_wait,
             runnable: seen.runnable_partitions,
@@ -185,6 +188,7 @@ impl Sums {
             late: seen.late,
             failed: seen.failed + seen.expired,
             given_up: seen.given_up,
+            greatest_depth: seen.depth,
             longest_wait,
             longest_unseen_wait: if was_unseen { longest_wait } else { 0.0 },
             ..Self::default()
@@ -201,6 +205,7 @@ impl Sums {
         self.longest_wait = self.longest_wait.max(other.longest_wait);
         self.longest_unseen_wait = self.longest_unseen_wait.max(other.longest_unseen_wait);
         self.longest_hold = self.longest_hold.max(other.longest_hold);
+        self.greatest_depth = self.greatest_depth.max(other.greatest_depth);
     }
 
     fn deliveries(&self) -> f64 {

@@ -71,9 +71,10 @@ fn causes_are_ranked_and_a_remedy_that_would_not_help_is_not_given() {
 fn a_command_quotes_names_and_keeps_the_rest_of_the_promise() {
     let mut late = Late::default();
     late.figures.workers = 8;
+    late.recent.greatest_depth = 2000.0;
     let words = shlex::split(late.diagnosis().causes[0].command.as_ref().unwrap()).unwrap();
     assert_eq!(words[..5], ["freshq", "promise", "set", "a b", "$(rm) 'x'"]);
-    assert_eq!(words[5..].join(" "), "--within 5s --max-workers 25 --min-workers 2 --startup 1.5s --backpressure");
+    assert_eq!(words[5..].join(" "), "--within 5s --max-workers 45 --min-workers 2 --startup 1.5s --backpressure");
 }
 
 /// The states that a promise goes through, with one observation a second.

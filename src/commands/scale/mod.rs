@@ -27,6 +27,7 @@ const EXACT_IN_JSON: u64 = 1 << 53;
 /// are in its environment. A copy that is no longer needed gets SIGTERM, and one that exits is replaced.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  freshq scale orders --group billing -- python3 consumer.py")]
+#[command(group = GroupFlag::requirement())]
 pub(crate) struct Scale {
     queue: String,
     #[command(flatten)]
@@ -54,7 +55,7 @@ impl Scale {
         let promise = Promised {
             client: self.connection.client()?,
             queue: &self.queue,
-            group: self.group.required()?,
+            group: self.group.name().unwrap_or(QUEUE_MODE),
             scaler: fastrand::u64(..EXACT_IN_JSON),
         };
         let Some(checked) = stop.run_until_cancelled(promise.check()).await else { return Ok(()) };

@@ -34,6 +34,7 @@ use crate::{signals, units};
     after_help = "Examples:\n  freshq work orders --group billing --autoscale --persistent -- python3 bill.py\n  \
     freshq work urgent,bulk --group mailers --concurrency 8 -- ./send-mail"
 )]
+#[command(group = GroupFlag::requirement())]
 pub(crate) struct Work {
     /// One queue, or several with commas between, which are served by their priority
     queue: String,
@@ -114,7 +115,7 @@ impl From<BudgetFlags> for Settings {
 impl Work {
     pub(crate) async fn run(self) -> Result<()> {
         let _log = self.logging.start_without_blocking();
-        let group = self.group.required()?;
+        let group = self.group.name().unwrap_or(QUEUE_MODE);
         let settings = Settings::from(self.budgets);
         let budgets = settings.resolve()?;
         let cannot_start = format!("cannot start {}", self.command[0].display());

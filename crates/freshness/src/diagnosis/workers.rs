@@ -25,7 +25,7 @@ pub(super) fn none(facts: &Facts<'_>) -> Option<Cause> {
             "Start a worker. The group's first one must ask to begin at the oldest message, or it may pass these over."
         }
     };
-    Some(Cause::new("no_workers", evidence, remedy).with_command(commands::work(facts, needed(facts))))
+    Some(Cause::new("no_workers", evidence, remedy).with_command(commands::work(facts, needed_now(facts))))
 }
 
 pub(super) fn idle(facts: &Facts<'_>) -> Option<Cause> {
@@ -49,18 +49,21 @@ pub(super) fn too_few(facts: &Facts<'_>) -> Option<Cause> {
     if workers == 0 || workers >= facts.runnable() || !would_help {
         return None;
     }
-    let needed = needed(facts).clamp(workers + 1, facts.runnable());
+    let usable = |needed: u32| needed.clamp(workers + 1, facts.runnable());
     if let Some(promise) = facts.promise.filter(|promise| workers >= promise.max_workers) {
+        // A limit must do for the whole of a burst, and not only for what is left of it.
+        let needed = usable(needed_for(facts.recent.greatest_depth.max(facts.figures.depth as f64), facts));
         let evidence = format!("The promise allows no more than {}. {}", promise.max_workers, load(facts));
         let raised = Promise { max_workers: needed.min(MOST_WORKERS), ..promise };
         let remedy = format!("Allow more workers: about {needed} are needed.");
         return Some(Cause::new("at_max_workers", evidence, remedy).with_command(commands::set_promise(facts, raised)));
     }
+    let needed = usable(needed_now(facts));
     let how = match facts.recent.is_elastic {
         true => " If they are not starting already, raise the autoscaler's own limit, such as --concurrency.",
         false => "",
     };
-    let remedy = format!("Too few are running, so add workers: about {needed} are needed.{how}");
+    let remedy = format!("To catch up, add workers: about {needed} are needed in all.{how}");
     Some(Cause::new("too_few_workers", load(facts), remedy).with_command(commands::work(facts, needed - workers)))
 }
 
@@ -94,11 +97,18 @@ pub(super) fn partitions(facts: &Facts<'_>) -> Option<Cause> {
     (has_one_for_each || (holds_most && facts.figures.workers > 0 && runnable > 1)).then_some(cause)
 }
 
-/// The workers that would keep up, and clear the backlog within the promise.
-fn needed(facts: &Facts<'_>) -> u32 {
+/// The workers that would keep up, and clear a backlog of `depth` within the promise.
+fn needed_for(depth: f64, facts: &Facts<'_>) -> u32 {
     let Some(seconds) = facts.recent.handler_seconds else { return (2 * facts.figures.workers).max(1) };
-    let messages_a_second = facts.recent.offered_rate + facts.figures.depth as f64 / facts.within();
+    let messages_a_second = facts.recent.offered_rate + depth / facts.within();
     ((messages_a_second * seconds).ceil() as u32).max(1)
+}
+
+/// What the promise asks for, if that is more than there are, so that the two numbers agree.
+fn needed_now(facts: &Facts<'_>) -> u32 {
+    let desired =
+        facts.verdict.map(|verdict| verdict.desired_workers).filter(|desired| *desired > facts.figures.workers);
+    desired.unwrap_or_else(|| needed_for(facts.figures.depth as f64, facts))
 }
 
 fn load(facts: &Facts<'_>) -> String {

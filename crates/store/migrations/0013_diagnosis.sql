@@ -48,12 +48,14 @@ begin
 end $$;
 
 -- How many of the messages from `place` on the group `reader` will never be given.
-create function freshq.count_not_for(reader int4, partition_id int8, place int8) returns int8 language sql stable as $$
-    select freshq.count_cancelled(partition_id, place) + coalesce(sum(run.next - greatest(run.first, place)), 0)::int8
-    from freshq.replays run
-    where run.partition = partition_id and run.next > place
-        and run.group_name <> (select g.name from freshq.groups g where g.id = reader)
-$$;
+create function freshq.count_not_for(reader int4, partition_id int8, place int8)
+returns int8 language plpgsql stable set enable_seqscan = off as $$
+begin
+    return (select count(*) from freshq.cancelled mark where mark.partition = partition_id and mark."offset" >= place) + (
+        select coalesce(sum(run.next - greatest(run.first, place)), 0) from freshq.replays run
+        where run.partition = partition_id and run.next > place
+            and run.group_name <> (select g.name from freshq.groups g where g.id = reader));
+end $$;
 
 -- When the first message after `place` was created that is not a replay for another group than `reader`.
 create function freshq.next_created_at(reader int4, partition_id int8, place int8)

@@ -84,3 +84,18 @@ async fn it_slows_producers_only_for_its_own_groups_promise_and_says_so() {
     assert!(stage.page("dead-letters?queue=q").await.contains("pushes may be refused"));
     assert!(replay().contains(r#"group "g" has backpressure"#));
 }
+
+#[tokio::test]
+async fn a_seek_counts_only_what_its_group_would_skip_or_get_again() {
+    let stage = Stage::new("").await;
+    stage.broker.unordered("q", json!({})).await;
+    stage.push(10, 1).await;
+    stage.broker.pop("q", "batch=3&autoAck=true").await;
+    stage.broker.pop("q", "batch=2").await;
+    give_up_all(&stage.broker, "mail").await;
+    stage.broker.post("dlq/replay", json!({"queue": "q"})).await;
+    for (time, effect) in [("", "skips 7 messages and repeats 0"), ("2000-01-01", "skips 0 messages and repeats 3")] {
+        let question = stage.page(&format!("seek-question?queue=q&group=g&time={time}")).await;
+        assert!(question.contains(effect), "{question}");
+    }
+}

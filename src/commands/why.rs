@@ -23,7 +23,7 @@ impl Why {
         ensure!(!reports.is_empty(), "no group reads a queue named {queue:?}; `freshq queues` lists the queues");
         if let Some(group) = group {
             let names = Vec::from_iter(reports.iter().map(|report| group_name(&report.status.group).to_owned()));
-            reports.retain(|report| report.status.group == group);
+            reports.retain(|report| report.status.group == group || group_name(&report.status.group) == group);
             ensure!(!reports.is_empty(), "queue {queue:?} has no group named {group:?}, only {names:?}");
         }
         common.output.show(&reports, |reports| reports.iter().map(render).collect::<Vec<_>>().join("\n\n"))

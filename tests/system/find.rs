@@ -117,3 +117,17 @@ async fn a_dead_letter_is_found_after_its_message_and_errors_go_after_a_week() {
     broker.call("DELETE", "resources/queues/q", "").await.ok();
     assert_eq!(postgres.sql("select count(*) from freshq.failures").await, "0");
 }
+
+#[tokio::test]
+async fn a_failure_is_not_that_of_an_older_message_with_the_same_id() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"dedupWindowSeconds": 0})).await;
+    broker.push_id("q", "it").await;
+    broker.drain("g", "q").await;
+    broker.push_id("q", "it").await;
+    fail(&broker, "g", "dlq", "no").await;
+    let found = broker.messages("messages?transactionId=it").await;
+    let groups = found.iter().map(|message| &message["consumerGroups"][0]);
+    let told = Value::from_iter(groups.map(|group| json!([group["state"], group["lastError"]])));
+    assert_eq!(told, json!([["dead_letter", "no"], ["completed", null]]));
+}

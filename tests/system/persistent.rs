@@ -91,10 +91,23 @@ async fn a_child_that_ends_between_messages_fails_none() {
 async fn a_command_that_never_reads_ends_the_worker_and_fails_no_message() {
     let (_postgres, broker) = start().await;
     broker.push("q", "p", 0..5).await;
-    let mut worker = worker(&broker, &[], "echo 'no such script' >&2; exit 2");
-    assert!(!worker.ended().await.success());
-    assert!(worker.output().contains("before it read a message"), "{}", worker.output());
+    for script in ["echo 'no such script' >&2; exit 2", "echo 'no such script'; exit 2"] {
+        let mut worker = worker(&broker, &[], script);
+        assert!(!worker.ended().await.success());
+        let output = worker.output();
+        assert!(output.contains("before it read a message") && output.contains("no such script"), "{output}");
+    }
     assert_eq!(broker.metric("freshq_messages_failed_total").await, 0.0);
+}
+
+#[tokio::test]
+async fn a_child_may_exit_just_before_its_timeout_and_leave_its_stdout_open() {
+    let (_postgres, broker) = start().await;
+    broker.configure("q", json!({"retryLimit": 0})).await;
+    broker.push("q", "p", [1]).await;
+    let _worker = worker(&broker, &["--timeout", "1s"], "read -r line; sleep 600 & sleep 0.7; exit 3");
+    broker.drained().await;
+    assert!(!errors(&broker).await[0].contains("panicked"));
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use crate::observation::Observation;
 const KEPT_SECONDS: f64 = 60.0;
 /// Observations are added up over this long, so that a group takes little memory.
 const SLICE_SECONDS: f64 = 5.0;
-/// While messages wait for a retry, the slices with deliveries stay past their minute, up to this many.
+/// With those that stay past their minute.
 const MOST_SLICES: usize = 20;
 /// The latest deliveries are those of this many seconds or, if that gives fewer, this many deliveries.
 const LATEST_SECONDS: f64 = 5.0;
@@ -51,6 +51,7 @@ struct Sums {
     late: f64,
     failed: f64,
     given_up: f64,
+    put_off: f64,
     busy_seconds: f64,
     longest_wait: f64,
     longest_unseen_wait: f64,
@@ -76,7 +77,6 @@ pub struct Recent {
     /// The longest that workers were busy before one of them ended a delivery, and for how long they have been since.
     pub longest_hold: f64,
     pub current_hold: f64,
-    /// Of the last minute.
     pub last_error: Option<String>,
     /// Of the latest deliveries.
     pub commonest_error: Option<String>,
@@ -95,21 +95,19 @@ pub struct Recent {
 
 impl History {
     pub fn observe(&mut self, seen: &Observation, now: Time) -> Recent {
-        // A long backoff must not make a group that fails everything look well between its rounds.
-        self.slices.retain(|slice| slice.is_recent(now) || (seen.retrying > 0.0 && slice.sums.deliveries() > 0.0));
-        self.slices.drain(..self.slices.len().saturating_sub(MOST_SLICES));
+        self.forget_old(seen.retrying > 0.0, now);
         if self.slices.back().is_none_or(|last| now.since(last.began_at) > SLICE_SECONDS) {
             self.slices.push_back(Slice { began_at: now.plus(-seen.seconds.min(SLICE_SECONDS)), ..Slice::default() });
         }
         let mut sums = Sums::of(seen, self.last_oldest_seconds);
         self.last_oldest_seconds = seen.oldest_seconds;
-        if seen.busy_seconds == 0.0 && sums.deliveries() == 0.0 {
+        if seen.busy_seconds == 0.0 && sums.handled() == 0.0 {
             // Whatever was being worked on has been handed back.
             self.unfinished = Unfinished::default();
         }
         self.unfinished.seconds += seen.busy_seconds.min(seen.seconds);
         self.unfinished.busy_seconds += seen.busy_seconds;
-        if sums.deliveries() > 0.0 {
+        if sums.handled() > 0.0 {
             let ended = std::mem::take(&mut self.unfinished);
             sums.busy_seconds = ended.busy_seconds;
             sums.longest_hold = ended.seconds;
@@ -121,6 +119,18 @@ impl History {
         }
         slice.errors.add_all(&seen.errors);
         self.sum_up(seen, now)
+    }
+
+    /// A long backoff must not make a group that fails everything look well between its rounds. So while messages wait
+    /// for a retry, failures stay past their minute, unless messages have been completed or given up since.
+    fn forget_old(&mut self, has_retries: bool, now: Time) {
+        let has_settled_failures =
+            |slice: &Slice| slice.sums.completed > slice.sums.failed || slice.sums.given_up > 0.0;
+        let settled_until = self.slices.iter().rfind(|slice| has_settled_failures(slice)).map(|slice| slice.began_at);
+        let may_be_retried =
+            |slice: &Slice| has_retries && slice.sums.failed > 0.0 && Some(slice.began_at) > settled_until;
+        self.slices.retain(|slice| slice.is_recent(now) || may_be_retried(slice));
+        self.slices.drain(..self.slices.len().saturating_sub(MOST_SLICES));
     }
 
     /// How many slices, from the newest back, hold the latest deliveries.
@@ -141,15 +151,15 @@ impl History {
         latest_slices().for_each(|slice| latest_errors.add_all(&slice.errors));
         let offered = Sums::over(latest_slices().filter(|slice| slice.is_recent(now))).offered;
         let seconds = latest_slices().next().map_or(0.0, |first| now.since(first.began_at)).min(KEPT_SECONDS);
-        let is_timed = latest.deliveries() > 0.0 && latest.busy_seconds > 0.0;
+        let is_timed = latest.handled() > 0.0 && latest.busy_seconds > 0.0;
         Recent {
             on_time: (minute.completed - minute.late).max(0.0),
             not_on_time: minute.late + minute.given_up,
-            // Another broker's counts are scaled to the leader's period, so they need not be whole.
+            // Another broker's completions are scaled to the leader's period, so they need not be whole.
             completed: latest.completed.round(),
-            failed: latest.failed.round(),
-            given_up: latest.given_up.round(),
-            handler_seconds: is_timed.then(|| latest.busy_seconds / latest.deliveries()),
+            failed: latest.failed,
+            given_up: latest.given_up,
+            handler_seconds: is_timed.then(|| latest.busy_seconds / latest.handled()),
             offered_rate: offered / seconds.max(seen.seconds),
             longest_hold: latest.longest_hold,
             current_hold: self.unfinished.seconds,
@@ -188,6 +198,7 @@ impl Sums {
             late: seen.late,
             failed: seen.failed + seen.expired,
             given_up: seen.given_up,
+            put_off: seen.put_off,
             greatest_depth: seen.depth,
             longest_wait,
             longest_unseen_wait: if was_unseen { longest_wait } else { 0.0 },
@@ -201,6 +212,7 @@ impl Sums {
         self.late += other.late;
         self.failed += other.failed;
         self.given_up += other.given_up;
+        self.put_off += other.put_off;
         self.busy_seconds += other.busy_seconds;
         self.longest_wait = self.longest_wait.max(other.longest_wait);
         self.longest_unseen_wait = self.longest_unseen_wait.max(other.longest_unseen_wait);
@@ -210,6 +222,11 @@ impl Sums {
 
     fn deliveries(&self) -> f64 {
         self.completed + self.failed
+    }
+
+    /// A message that is put off has taken a handler's time, although it has neither failed nor succeeded.
+    fn handled(&self) -> f64 {
+        self.deliveries() + self.put_off
     }
 }
 

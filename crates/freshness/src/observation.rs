@@ -20,6 +20,8 @@ pub struct Observation {
     pub expired: f64,
     /// Messages that will never be completed.
     pub given_up: f64,
+    /// Deliveries whose consumer asked for them again later.
+    pub put_off: f64,
     pub errors: Errors,
     /// The longest wait that has ended, which `oldest_seconds` no longer shows.
     pub longest_wait: f64,

@@ -136,3 +136,21 @@ fn a_hang_a_slow_handler_and_a_large_batch_are_told_apart() {
     assert!(evidence(&[0.0, 0.0, 0.0, 0.0, 200.0, 0.0, 0.0, 0.0, 0.0]).contains("hold a batch for about 5 s"));
     assert_eq!(first_cause_at_pace(&[10.0; 9]).code, "too_few_workers");
 }
+
+#[test]
+fn a_message_that_rests_keeps_neither_old_dead_letters_nor_old_successes_in_mind() {
+    let resting = |seconds| vec![Observation { retrying: 1.0, ..Observation::default() }; seconds];
+    assert_eq!(states([ending(0.0, 3.0, 1), resting(80)].concat()), [State::Broken, State::Kept]);
+
+    let mut history = History::default();
+    history.observe(&Observation { seconds: 1.0, completed: 1000.0, ..Observation::default() }, Time::EPOCH.plus(1.0));
+    let failing = Observation { seconds: 1.0, failed: 10.0, retrying: 10.0, ..Observation::default() };
+    assert_eq!(history.observe(&failing, Time::EPOCH.plus(90.0)).failure_rate(), 1.0);
+}
+
+#[test]
+fn a_handler_that_puts_messages_off_is_neither_hung_nor_slow() {
+    let putting_off = Observation { seconds: 1.0, busy_seconds: 1.0, put_off: 10.0, ..Observation::default() };
+    let recent = History::default().observe(&putting_off, Time::EPOCH.plus(1.0));
+    assert_eq!((recent.handler_seconds, recent.current_hold, recent.failure_rate()), (Some(0.1), 0.0, 0.0));
+}

@@ -60,10 +60,12 @@ impl Pool {
         match Handler::start(&self.runner) {
             Ok(mut new) => match new.ask(&line, &message.id, self.runner.timeout).await {
                 // A mistyped script must not turn the whole queue into dead letters.
-                Err(Failure::Exited(status)) if !new.has_begun_to_read() && !self.has_worked.load(Relaxed) => {
+                Err(failure @ (Failure::Exited(_) | Failure::Other(_)))
+                    if !new.has_begun_to_read() && !self.has_worked.load(Relaxed) =>
+                {
                     new.running.stderr.end().await;
-                    self.runner
-                        .cannot_start(io::Error::other(format!("it ended before it read a message, with {status}")))
+                    let problem = format!("it failed before it read a message: {}", self.runner.describe(&failure));
+                    self.runner.cannot_start(io::Error::other(problem))
                 }
                 answer => self.conclude(new, answer).await,
             },

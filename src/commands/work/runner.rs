@@ -85,19 +85,29 @@ impl Runner {
     pub(super) async fn fail(&self, Running { mut group, status, stderr }: Running, failure: Failure) -> Outcome {
         if let Failure::TimedOut | Failure::Silent = failure {
             group.signal(Signal::TERM);
-            let _ = status.await;
+            if !status.is_terminated() {
+                let _ = status.await;
+            }
         }
         drop(group);
         let stderr = stderr.end().await;
-        let error = match failure {
-            Failure::Exited(status) if self.was_stopped_with_the_worker(status).await => return HAND_BACK,
+        if let Failure::Exited(status) = failure
+            && self.was_stopped_with_the_worker(status).await
+        {
+            return HAND_BACK;
+        }
+        let error = self.describe(&failure);
+        Outcome::Fail(if stderr.is_empty() { error } else { format!("{error}: {stderr}") })
+    }
+
+    pub(super) fn describe(&self, failure: &Failure) -> String {
+        match failure {
             Failure::Exited(status) if status.success() => "the handler exited without an answer".to_owned(),
             Failure::Exited(status) => status.to_string(),
             Failure::TimedOut => format!("the handler timed out after {:?}", self.timeout),
             Failure::Silent => format!("the handler timed out after {:?}, or did not flush its answer", self.timeout),
-            Failure::Other(error) => error,
-        };
-        Outcome::Fail(if stderr.is_empty() { error } else { format!("{error}: {stderr}") })
+            Failure::Other(error) => error.clone(),
+        }
     }
 
     /// A command that catches the signal may exit with any status, so every failure during a stop counts.

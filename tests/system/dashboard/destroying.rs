@@ -60,6 +60,7 @@ async fn a_seek_takes_a_copied_time_and_says_what_it_skips_and_repeats() {
     broker.push("q", "p", ["new"]).await;
     browser.click("Go ahead").await;
     crate::support::eventually("only the new one waits", async || depth().await == 1).await;
+    browser.until("!document.querySelector('main').ariaBusy").await;
 
     browser.click("Skip to the end").await;
     browser.sees("skips 1 message ").await;

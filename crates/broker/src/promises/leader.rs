@@ -90,17 +90,22 @@ impl Leader {
     }
 }
 
-/// What all brokers saw of each group, as if over the time of this broker's report.
+/// What all brokers saw of each group, as if over the time of this broker's report. A peer's last report stands in for
+/// one that is late, but its failures have been counted by then.
 fn add_up(own: &Report, peers: &mut PeerReports) -> IdMap<GroupId, Seen> {
     let mut sums = own.seen.clone();
     for report in peers.reports() {
         for (group, seen) in &report.seen {
             let sum = sums.entry(*group).or_default();
-            sum.reading.add(&seen.reading, own.seconds / report.seconds);
+            sum.reading.add_rates(&seen.reading, own.seconds / report.seconds);
             sum.consumers.extend(&seen.consumers);
             sum.scalers.extend(&seen.scalers);
-            sum.errors.add_all(&seen.errors);
         }
+    }
+    for (group, seen) in peers.unused_reports().flat_map(|report| &report.seen) {
+        let sum = sums.entry(*group).or_default();
+        sum.reading.add_troubles(&seen.reading);
+        sum.errors.add_all(&seen.errors);
     }
     peers.mark_used();
     sums
@@ -174,5 +179,25 @@ async fn announce(promises: &Promises, changes: &[Change], now: Time) {
             promises.alert_queued.notify_one();
         }
         Err(error) => promises.engine.stats().complain("cannot record a promise's state", &error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_peers_failures_count_once_whether_its_reports_are_late_or_bunched() {
+        let report = r#"{"broker":30,"seconds":1.0,"seen":{"7":{"reading":{"completed":10.0,"failed":1.0}}}}"#;
+        let own = Report { seconds: 1.0, ..Report::default() };
+        let mut peers = PeerReports::new(20);
+        let rounds = [1, 0, 2].map(|reports| {
+            peers.hear(&vec![report.to_owned(); reports], Instant::now());
+            let reading = add_up(&own, &mut peers)[&GroupId(7)].reading;
+            (reading.completed, reading.failed)
+        });
+        assert_eq!(rounds, [(10.0, 1.0), (10.0, 0.0), (10.0, 2.0)]);
     }
 }

@@ -52,6 +52,10 @@ impl PeerReports {
         self.latest.values().map(|heard| &heard.report)
     }
 
+    pub(super) fn unused_reports(&self) -> impl Iterator<Item = &Report> {
+        self.latest.values().filter(|heard| !heard.is_used).map(|heard| &heard.report)
+    }
+
     /// Until then, a broker's next report adds to its last one, so that nothing in that is lost.
     pub(super) fn mark_used(&mut self) {
         self.latest.values_mut().for_each(|heard| heard.is_used = true);

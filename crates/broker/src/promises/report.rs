@@ -49,7 +49,8 @@ impl Report {
         self.seconds += earlier.seconds;
         for (group, mut earlier) in earlier.seen {
             let seen = self.seen.entry(group).or_default();
-            seen.reading.add(&earlier.reading, 1.0);
+            seen.reading.add_rates(&earlier.reading, 1.0);
+            seen.reading.add_troubles(&earlier.reading);
             earlier.errors.add_all(&seen.errors);
             seen.errors = earlier.errors;
         }

@@ -103,6 +103,7 @@ fn observe(Seen { reading, consumers, scalers, errors }: &Seen, backlog: &DueBac
         failed: reading.failed,
         expired: reading.expired,
         given_up: reading.given_up,
+        put_off: reading.put_off,
         errors: errors.clone(),
         longest_wait: reading.longest_wait,
         busy_seconds: reading.leased_seconds + seconds * busy_workers,

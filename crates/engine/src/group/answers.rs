@@ -19,6 +19,13 @@ pub(crate) struct Answer {
     pub(crate) delay_ms: Option<u32>,
 }
 
+impl Answer {
+    /// Without a delay, a retry may only hand back a message that was never started.
+    pub(crate) fn puts_off(&self) -> bool {
+        self.status == AckStatus::Retry && self.delay_ms.is_some()
+    }
+}
+
 /// An answer with the message that it is about.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Matched {

@@ -15,6 +15,8 @@ pub struct Reading {
     pub expired: f64,
     /// Messages that will never be completed: dead letters, and those that were dropped in place of that.
     pub given_up: f64,
+    /// Acks that asked for a retry after a delay.
+    pub put_off: f64,
     /// The longest wait that has ended, in seconds. One that falls between two readings of the backlog shows only here.
     pub longest_wait: f64,
     /// This field and the next two count only consumers that send no heartbeats.
@@ -26,19 +28,24 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn add(&mut self, other: &Self, scale: f64) {
+    /// Scales the other's rates, and leaves out its troubles. Each of those must count just once.
+    pub fn add_rates(&mut self, other: &Self, scale: f64) {
         self.arrived += scale * other.arrived;
         self.refused += scale * other.refused;
         self.completed += scale * other.completed;
-        self.late += scale * other.late;
-        self.failed += scale * other.failed;
-        self.expired += scale * other.expired;
-        self.given_up += scale * other.given_up;
-        self.longest_wait = self.longest_wait.max(other.longest_wait);
+        self.put_off += scale * other.put_off;
         self.pops += scale * other.pops;
         self.leased_seconds += scale * other.leased_seconds;
         self.parked_seconds += scale * other.parked_seconds;
         self.runnable = self.runnable.max(other.runnable);
+    }
+
+    pub fn add_troubles(&mut self, other: &Self) {
+        self.late += other.late;
+        self.failed += other.failed;
+        self.expired += other.expired;
+        self.given_up += other.given_up;
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
     }
 }
 

@@ -202,6 +202,7 @@ impl GroupState {
         reading.completed += progress.completed as f64;
         reading.late += progress.late as f64;
         reading.given_up += progress.dropped as f64;
+        reading.put_off += progress.put_off as f64;
         reading.expired += progress.expired as f64;
         // A promise is not to be broken by what happened just before it was set.
         if self.record.promise.is_some() {

@@ -21,6 +21,8 @@ pub struct Progress {
     pub late: usize,
     /// Messages that ran out of retries in a queue that keeps no dead letters.
     pub dropped: usize,
+    /// Messages whose consumer has asked for them again after a delay.
+    pub put_off: usize,
     /// Messages whose lease had run out.
     pub expired: usize,
     /// The longest wait that the update ends, in seconds.
@@ -34,6 +36,7 @@ impl Progress {
         self.completed += other.completed;
         self.late += other.late;
         self.dropped += other.dropped;
+        self.put_off += other.put_off;
         self.expired += other.expired;
         self.longest_wait = self.longest_wait.max(other.longest_wait);
     }

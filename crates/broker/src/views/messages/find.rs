@@ -55,8 +55,8 @@ pub(crate) async fn find(services: &Services, tenant: Uuid, search: IdSearch<'_>
     for partition in IdSet::from_iter(messages.iter().map(|message| message.partition.id)) {
         failures.insert(partition, services.store.failures().of_message(partition, search.id).await?);
     }
-    for message in &mut messages {
-        mark_discarded(message, &failures[&message.partition.id]);
+    for (partition, of_partition) in &failures {
+        of_partition.iter().for_each(|failure| mark_discarded(&mut messages, *partition, failure));
     }
     let mut messages = with_replays_folded(messages);
     messages.reverse();
@@ -69,15 +69,20 @@ pub(crate) async fn find(services: &Services, tenant: Uuid, search: IdSearch<'_>
     Ok(Held { value: messages, _room: Some(room) })
 }
 
-/// Its cursor cannot tell a group that gave a message up from one that completed it.
-fn mark_discarded(message: &mut StoredMessage, failures: &[FailureRecord]) {
-    let options = &message.queue.options;
-    let was_dropped = |failure: &FailureRecord| !options.keeps_dead_letters() && failure.count > options.retry_limit;
-    let final_failures = failures.iter().filter(|failure| failure.is_final || was_dropped(failure));
-    for failure in final_failures.filter(|failure| failure.failed_at >= message.created_at) {
-        let handling = message.groups.iter_mut().find(|handling| handling.group == failure.group);
-        if let Some(handling) = handling.filter(|handling| handling.state == HandlingState::Completed) {
-            handling.state = HandlingState::Discarded;
+/// Its cursor cannot tell a group that gave a message up from one that completed it. `messages` are oldest first, and the
+/// failure is that of the last one that the group had by then.
+fn mark_discarded(messages: &mut [StoredMessage], partition: PartitionId, failure: &FailureRecord) {
+    let earlier = messages
+        .iter_mut()
+        .filter(|message| message.partition.id == partition && message.created_at <= failure.failed_at);
+    for message in earlier.rev() {
+        let options = &message.queue.options;
+        let was_dropped = !options.keeps_dead_letters() && failure.count > options.retry_limit;
+        if let Some(handling) = message.groups.iter_mut().find(|handling| handling.group == failure.group) {
+            if handling.state == HandlingState::Completed && (failure.is_final || was_dropped) {
+                handling.state = HandlingState::Discarded;
+            }
+            return;
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::group::wakeups::Wakeups;
 use crate::group::wanted::PopLimits;
 use crate::model::{Cursor, Hold, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position};
 
-/// The search for the longest wait looks past this many partitions that are being retried, and then guesses high.
+/// The search for the longest wait looks past this many partitions that are being retried, and then guesses.
 const MOST_EXCEPTIONS_SEARCHED: usize = 10_000;
 
 /// Messages after a cursor that were set aside for one claim.
@@ -337,7 +337,8 @@ impl Partitions {
                 break;
             }
             if index == MOST_EXCEPTIONS_SEARCHED {
-                return Some(LongestWait::new(state.name.clone(), earliest));
+                let are_all_retries = self.depth == self.retrying;
+                return if are_all_retries { longest } else { Some(LongestWait::new(state.name.clone(), earliest)) };
             }
             longest = longest.into_iter().chain(state.longest_wait(delay)).min_by_key(|wait| wait.since);
         }

@@ -120,6 +120,7 @@ impl<'a> HeldMessages<'a> {
             let settlement = holding.settlement_in(&mut ranges);
             settlement.add(holding, of_message, sequel, now);
             settlement.update.progress.dropped += usize::from(sequel == Sequel::Dropped);
+            settlement.update.progress.put_off += usize::from(answer.puts_off());
             if sequel == Sequel::Completed {
                 let started_at = holding.state.first_delivered_at.unwrap_or(now);
                 settlement.update.progress.completed += 1;

@@ -128,6 +128,7 @@ impl Known {
         let at_cursor = open[completed..].iter().find(|message| message.offset == cursor.position);
         let progress = Progress {
             dropped: drops_one.into(),
+            put_off: set.answers.iter().filter(|answer| answer.puts_off()).count(),
             oldest: at_cursor.map(|message| message.created_at),
             ..completion(&open[..completed], self.retry_due_at, &self.queue, &self.group, now)
         };

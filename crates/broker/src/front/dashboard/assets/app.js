@@ -89,8 +89,10 @@ async function act(form) {
 
 view.addEventListener("submit", (event) => {
   event.preventDefault();
+  if (!(event.target instanceof HTMLFormElement)) return;
+  if (event.target.dataset.go) return void act(event.target);
   // One action at a time, or a slow one's question could take the place of another's.
-  if (!(event.target instanceof HTMLFormElement) || view.ariaBusy) return;
+  if (view.ariaBusy) return;
   view.ariaBusy = "true";
   void act(event.target).finally(() => (view.ariaBusy = null));
 });

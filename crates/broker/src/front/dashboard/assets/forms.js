@@ -4,6 +4,7 @@ import { request } from "./broker.js";
 import { confirmed, notify, parse, sentence } from "./page.js";
 import { isChanged } from "./patch.js";
 
+const TIMEOUT_MS = 60_000;
 const UNKNOWN_OUTCOME = "The broker did not answer, so this may or may not have been done.";
 
 /**
@@ -20,7 +21,7 @@ export async function submit(form) {
   const body = bodyOf(toSend);
   if (question && !(await confirmed(question))) return false;
 
-  const { status, json } = await request(url, { method, body });
+  const { status, json } = await request(url, { method, body, signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (status === null || status >= 300 || json.ok === false) {
     showRefusal(form, json);
     return false;
@@ -51,7 +52,8 @@ export function queryOf(form) {
  * @returns {Promise<HTMLFormElement | null>}
  */
 async function formFromBroker(form) {
-  const { status, text, json } = await request(`dashboard/views/${form.dataset.ask}?${queryOf(form)}`);
+  const url = `dashboard/views/${form.dataset.ask}?${queryOf(form)}`;
+  const { status, text, json } = await request(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (status === 200) return parse(text).querySelector("form");
   showRefusal(form, { error: "the broker did not answer", ...json });
   return null;

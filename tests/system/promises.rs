@@ -132,6 +132,7 @@ async fn backpressure_refuses_what_would_be_late_and_lifts_by_itself() {
     .await;
     broker.push("another", "p", 0..100).await;
     assert!(broker.get("promises/q/g").await["causes"].to_string().contains("refused_producers"));
+    eventually("the refusal has been counted", async || broker.get("promises/q/g").await["state"] != "kept").await;
     becomes(&broker, "depth", 0).await;
     becomes(&broker, "state", "kept").await;
     broker.push("q", "p", 0..5).await;

@@ -1,5 +1,5 @@
-//! A process beside `freshq work` or `freshq scale` that kills the running commands if that dies, even by `kill -9`. Otherwise a
-//! command would still be running when its lease ends and its message starts elsewhere.
+//! A process beside `freshq work` or `freshq scale` that kills the running commands if that dies, even by `kill -9`.
+//! Otherwise a command would still be running when its lease ends and its message starts elsewhere.
 
 use std::collections::HashSet;
 use std::io::{self, Write};

@@ -6,6 +6,10 @@ use crate::history::Recent;
 use crate::observation::Observation;
 use crate::words::duration;
 
+/// Shares of a promise: a wait that leaves little of it, and one that is a notable part of it.
+pub(crate) const NEARLY_LATE: f64 = 0.8;
+pub(crate) const NOTABLE_WAIT: f64 = 0.4;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Alarm {
     state: State,
@@ -82,9 +86,9 @@ impl Alarm {
             (State::AtRisk, "producers are being slowed".to_owned())
         } else if self.short_seconds >= promise.startup_seconds + 1.5 * seen.seconds {
             (State::AtRisk, "the load is more than the most workers allowed can take".to_owned())
-        } else if oldest > 0.8 * within {
+        } else if oldest > NEARLY_LATE * within {
             (State::AtRisk, waited())
-        } else if lag > 0.8 * within && oldest > 0.4 * within {
+        } else if lag > NEARLY_LATE * within && oldest > NOTABLE_WAIT * within {
             (State::AtRisk, format!("a new message would wait {}", of_promise(lag)))
         } else {
             (State::Kept, String::new())

@@ -145,7 +145,8 @@ impl History {
 
     fn sum_up(&self, seen: &Observation, now: Time) -> Recent {
         let minute = Sums::over(self.slices.iter().filter(|slice| slice.is_recent(now)));
-        let latest_slices = || self.slices.range(self.slices.len() - self.count_latest(now)..);
+        let first_of_latest = self.slices.len() - self.count_latest(now);
+        let latest_slices = || self.slices.range(first_of_latest..);
         let latest = Sums::over(latest_slices());
         let mut latest_errors = Errors::default();
         latest_slices().for_each(|slice| latest_errors.add_all(&slice.errors));
@@ -240,8 +241,12 @@ impl Recent {
         if self.failed > 0.0 { self.failed / (self.failed + self.completed) } else { 0.0 }
     }
 
+    pub(crate) fn has_more_failed_than_completed(&self) -> bool {
+        self.failed > self.completed
+    }
+
     pub(crate) fn mostly_fails(&self) -> bool {
-        self.failure_rate() > 0.5 && (self.failed >= Self::FEWEST_FAILURES || self.given_up > 0.0)
+        self.has_more_failed_than_completed() && (self.failed >= Self::FEWEST_FAILURES || self.given_up > 0.0)
     }
 
     pub(crate) fn mostly_gives_up(&self) -> bool {

@@ -57,9 +57,9 @@ impl Recorder {
         let now = self.context.now();
         let mut groups = GroupsByQueue { catalog: &self.catalog, known: IdMap::default() };
         let mut to_read = Vec::new();
+        let is_replay = !commit.replayed.is_empty();
         for (append, head) in commit.appends.iter().zip(&written.appends) {
             if let Some(head) = head {
-                let is_replay = !commit.replayed.is_empty();
                 self.record_append(append, *head, is_replay, groups.of(append.partition.queue), &mut to_read, now);
             }
         }

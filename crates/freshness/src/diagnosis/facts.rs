@@ -1,6 +1,7 @@
 use freshq_protocol::{Figures, Promise, State, Verdict};
 use serde::{Deserialize, Serialize};
 
+use crate::alarm::{NEARLY_LATE, NOTABLE_WAIT};
 use crate::history::Recent;
 
 /// A group without a promise is judged as if it had one of this many seconds.
@@ -85,6 +86,16 @@ impl Facts<'_> {
         self.promise.map_or(USUAL_PROMISE_SECONDS, |promise| promise.max_lag_seconds)
     }
 
+    /// A wait of this many seconds leaves little of the promise.
+    pub(super) fn nearly_late(&self) -> f64 {
+        NEARLY_LATE * self.within()
+    }
+
+    /// A wait of this many seconds is a notable part of the promise.
+    pub(super) fn notable_wait(&self) -> f64 {
+        NOTABLE_WAIT * self.within()
+    }
+
     pub(super) fn state(&self) -> State {
         self.verdict.map_or(State::Kept, |verdict| verdict.state)
     }
@@ -96,8 +107,8 @@ impl Facts<'_> {
             .refusals
             .iter()
             .any(|refused| matches!(&refused.by, Refuser::Backpressure(group) if group == self.group));
-        let is_pressed = is_slowing_producers || oldest_seconds.max(lag_seconds) > 0.4 * self.within();
-        depth > 0 && (oldest_seconds > 0.8 * self.within() || (self.state() != State::Kept && is_pressed))
+        let is_pressed = is_slowing_producers || oldest_seconds.max(lag_seconds) > self.notable_wait();
+        depth > 0 && (oldest_seconds > self.nearly_late() || (self.state() != State::Kept && is_pressed))
     }
 
     /// It goes by the last second too, since a partition's work comes and goes.

@@ -11,16 +11,20 @@ const NOTABLE_FAILURE_RATE: f64 = 0.1;
 /// Holds are measured in whole periods of a second, so a shorter one may stand for many quick ones.
 const SHORTEST_TELLING_HOLD_SECONDS: f64 = 2.5;
 
-/// Failures that are too few for an alert are still told of while their messages are open.
 pub(super) fn mostly_failing(facts: &Facts<'_>) -> Option<Cause> {
+    are_mostly_failing(facts).then(|| failing(facts))
+}
+
+/// Failures that are too few for an alert are still told of while their messages are open.
+fn are_mostly_failing(facts: &Facts<'_>) -> bool {
     let recent = facts.recent;
-    let are_few_and_open = recent.failure_rate() > 0.5 && facts.backlog.retrying > 0;
-    (recent.mostly_fails() || recent.mostly_gives_up() || are_few_and_open).then(|| failing(facts))
+    let are_few_and_open = recent.has_more_failed_than_completed() && facts.backlog.retrying > 0;
+    recent.mostly_fails() || recent.mostly_gives_up() || are_few_and_open
 }
 
 pub(super) fn often_failing(facts: &Facts<'_>) -> Option<Cause> {
     let is_notable = facts.recent.failure_rate() >= NOTABLE_FAILURE_RATE;
-    (is_notable && mostly_failing(facts).is_none()).then(|| failing(facts))
+    (is_notable && !are_mostly_failing(facts)).then(|| failing(facts))
 }
 
 fn failing(facts: &Facts<'_>) -> Cause {
@@ -68,21 +72,21 @@ pub(super) fn blocked_partition(facts: &Facts<'_>) -> Option<Cause> {
 pub(super) fn are_too_slow_for_any_number(facts: &Facts<'_>) -> bool {
     let recent = facts.recent;
     let longest = recent.handler_seconds.unwrap_or(0.0).max(longest_hold(facts)).max(recent.current_hold);
-    recent.is_on_plateau || (facts.is_ordered && longest > 0.8 * facts.within())
+    recent.is_on_plateau || (facts.is_ordered && longest > facts.nearly_late())
 }
 
 pub(super) fn slow(facts: &Facts<'_>) -> Option<Cause> {
     let recent = facts.recent;
     let leased = facts.backlog.leased;
     let cause = |evidence: String, remedy: &str| Some(Cause::new("slow_handlers", evidence, remedy));
-    let is_long = |seconds: f64| seconds > 0.4 * facts.within();
+    let is_long = |seconds: f64| seconds > facts.notable_wait();
     let usual_hold = recent.longest_hold.max(recent.handler_seconds.unwrap_or(0.0));
 
     if recent.is_on_plateau {
         let evidence = "More workers have brought no more throughput, so they wait for something that they share.";
         return cause(evidence.to_owned(), "Look at what the handlers call, such as a database or an API.");
     }
-    if leased > 0 && recent.current_hold > (0.8 * facts.within()).max(2.0 * usual_hold) {
+    if leased > 0 && recent.current_hold > facts.nearly_late().max(2.0 * usual_hold) {
         let evidence = format!(
             "Workers hold {}, and have finished none in {}.",
             counted(leased, "message"),
@@ -104,7 +108,8 @@ pub(super) fn slow(facts: &Facts<'_>) -> Option<Cause> {
 }
 
 fn longest_hold(facts: &Facts<'_>) -> f64 {
-    Some(facts.recent.longest_hold).filter(|seconds| *seconds > SHORTEST_TELLING_HOLD_SECONDS).unwrap_or(0.0)
+    let seconds = facts.recent.longest_hold;
+    if seconds > SHORTEST_TELLING_HOLD_SECONDS { seconds } else { 0.0 }
 }
 
 fn taking(seconds: f64, facts: &Facts<'_>) -> Cause {

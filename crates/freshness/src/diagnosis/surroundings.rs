@@ -31,7 +31,8 @@ pub(super) fn paused(facts: &Facts<'_>) -> Option<Cause> {
 pub(super) fn slow_database(facts: &Facts<'_>) -> Option<Cause> {
     let seconds = facts.database.commit_seconds;
     let handler_seconds = facts.recent.handler_seconds.unwrap_or(facts.within());
-    let is_to_blame = seconds > SLOW_COMMIT_SECONDS && 2.0 * seconds > 0.5 * handler_seconds;
+    let seconds_in_commits = 2.0 * seconds;
+    let is_to_blame = seconds > SLOW_COMMIT_SECONDS && seconds_in_commits > handler_seconds / 2.0;
     let evidence = format!("A commit takes {}, and each claim and each ack waits for one.", duration(seconds));
     let remedy = "Look at the database's disk, load and locks. Meanwhile, larger batches need fewer commits.";
     is_to_blame.then(|| Cause::new("slow_database", evidence, remedy).with_command("freshq doctor"))

@@ -29,6 +29,7 @@ pub(super) async fn list(call: &Call, selection: &Selection) -> Result<Markup> {
     );
     let page = Page::sorted(depths, selection, |one| match selection.sort.as_str() {
         BY_NAME => one.queue.name.clone(),
+        // Keys are compared as text, so this puts the deepest first.
         _ => format!("{:020} {}", u64::MAX - one.depth, one.queue.name),
     });
     let shown = Vec::from_iter(page.rows.iter().map(|one| one.queue.clone()));

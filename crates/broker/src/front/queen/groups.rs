@@ -3,7 +3,7 @@ use std::sync::Arc;
 use freshq_engine::model::{GroupId, GroupRecord, IdMap, Lease};
 use freshq_engine::storage::SeekTarget;
 use freshq_engine::{GroupDeletion, IfMissing, PartitionBacklog};
-use freshq_protocol::{SeekRequest, Time, limits};
+use freshq_protocol::{Time, limits};
 use freshq_store::{CursorCount, CursorListing, Page};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -177,12 +177,12 @@ fn describe_lag(LaggingCursor { standing, partition }: &LaggingCursor<'_>, now: 
 pub(super) async fn seek(call: Call) -> Result<Reply> {
     let name = call.group_name();
     let partition = call.optional("partition");
-    let Seek { to_end, timestamp, must_exist } = call.json()?;
-    let if_missing = if must_exist == Some(true) { IfMissing::Refuse } else { IfMissing::Create };
-    let target = match (SeekRequest { to_end, timestamp }) {
-        SeekRequest { to_end: Some(true), .. } => SeekTarget::End,
-        SeekRequest { timestamp: Some(time), .. } => SeekTarget::Time(time),
-        SeekRequest { to_end: None, .. } if partition.is_some() => SeekTarget::End,
+    let seek: Seek = call.json()?;
+    let if_missing = if seek.must_exist == Some(true) { IfMissing::Refuse } else { IfMissing::Create };
+    let target = match seek {
+        Seek { to_end: Some(true), .. } => SeekTarget::End,
+        Seek { timestamp: Some(time), .. } => SeekTarget::Time(time),
+        Seek { to_end: None, .. } if partition.is_some() => SeekTarget::End,
         _ => return Err(Error::Invalid("a seek needs toEnd: true or a timestamp".to_owned())),
     };
     let moved = call.services.engine.seek(name, partition, target, if_missing).await?;

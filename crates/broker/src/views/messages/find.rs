@@ -17,7 +17,7 @@ use crate::views::parts::Held;
 const MOST_FOUND: u32 = 100;
 
 /// What a dead letter says, without its message.
-struct Death {
+struct LetterSummary {
     partition: PartitionId,
     offset: Offset,
     group: String,
@@ -43,8 +43,8 @@ pub(crate) async fn find(services: &Services, tenant: Uuid, search: IdSearch<'_>
     };
     let mut letters = read_page(services, &filter, Pagination { limit: MOST_FOUND, offset: 0 }).await?.letters;
     letters.value.retain(|letter| search.queues.contains(&letter.partition.queue));
-    let mut messages = outliving(&session, &letters.value, &spans)?;
-    let deaths = Vec::from_iter(letters.value.iter().map(Death::of));
+    let mut messages = kept_only_as_dead_letters(&session, &letters.value, &spans)?;
+    let summaries = Vec::from_iter(letters.value.iter().map(LetterSummary::of));
     // No request may wait for memory while it holds some for the same purpose.
     drop(letters);
 
@@ -64,7 +64,7 @@ pub(crate) async fn find(services: &Services, tenant: Uuid, search: IdSearch<'_>
         // What has failed since a message was created is its own, and no older one's with the same id.
         let of_partition = failures.entry(message.partition.id).or_default();
         let own = Vec::from_iter(of_partition.extract_if(.., |failure| failure.failed_at >= message.created_at));
-        add_errors(message, &own, &deaths);
+        add_errors(message, &own, &summaries);
     }
     Ok(Held { value: messages, _room: Some(room) })
 }
@@ -87,8 +87,12 @@ fn mark_discarded(messages: &mut [StoredMessage], partition: PartitionId, failur
     }
 }
 
-/// The messages that retention has deleted, and that live on as dead letters.
-fn outliving(session: &Session, letters: &[DeadLetter], retained: &[Span]) -> Result<Vec<StoredMessage>> {
+/// The messages that retention has deleted, and that dead letters still hold.
+fn kept_only_as_dead_letters(
+    session: &Session,
+    letters: &[DeadLetter],
+    retained: &[Span],
+) -> Result<Vec<StoredMessage>> {
     let mut messages: Vec<StoredMessage> = Vec::new();
     for letter in letters.iter().filter(|letter| !retained.contains(&Span::one(letter.partition.id, letter.offset))) {
         let is_same =
@@ -113,7 +117,7 @@ fn with_replays_folded(messages: Vec<StoredMessage>) -> Vec<StoredMessage> {
     folded
 }
 
-fn add_errors(message: &mut StoredMessage, failures: &[FailureRecord], deaths: &[Death]) {
+fn add_errors(message: &mut StoredMessage, failures: &[FailureRecord], summaries: &[LetterSummary]) {
     let mut most_retries = 0;
     for handling in &mut message.groups {
         let mut retries = 0;
@@ -124,20 +128,23 @@ fn add_errors(message: &mut StoredMessage, failures: &[FailureRecord], deaths: &
             handling.failed_at = Some(failure.failed_at);
             retries = failure.count;
         }
-        let is_its_death = |death: &&Death| {
-            death.partition == message.partition.id && death.offset >= message.offset && death.group == handling.group
+        let is_its_own = |letter: &&LetterSummary| {
+            letter.partition == message.partition.id
+                && letter.offset >= message.offset
+                && letter.group == handling.group
         };
-        if let Some(death) = deaths.iter().rfind(is_its_death).filter(|_| handling.state == HandlingState::DeadLetter) {
-            handling.last_error = Some(death.error.clone());
-            handling.failed_at = Some(death.failed_at);
-            retries = death.retries;
+        if let Some(letter) = summaries.iter().rfind(is_its_own).filter(|_| handling.state == HandlingState::DeadLetter)
+        {
+            handling.last_error = Some(letter.error.clone());
+            handling.failed_at = Some(letter.failed_at);
+            retries = letter.retries;
         }
         most_retries = most_retries.max(retries);
     }
     message.retries = Some(most_retries);
 }
 
-impl Death {
+impl LetterSummary {
     fn of(letter: &DeadLetter) -> Self {
         Self {
             partition: letter.partition.id,

@@ -86,7 +86,12 @@ impl Catalog {
 
     /// The same, for a request that fails if there is none.
     pub fn known_queue(&self, tenant: Uuid, name: &str) -> Result<Arc<Queue>> {
-        self.queue_named(tenant, name).ok_or_else(|| Error::NotFound(format!("there is no queue named {name:?}")))
+        self.queue_named(tenant, name).ok_or_else(|| Error::no_queue(name))
+    }
+
+    /// The same, but a queue that has only been popped or promised counts as none.
+    pub fn listed_queue(&self, tenant: Uuid, name: &str) -> Result<Arc<Queue>> {
+        self.queue_named(tenant, name).filter(|queue| queue.listed).ok_or_else(|| Error::no_queue(name))
     }
 
     /// In the order of their names.

@@ -14,15 +14,19 @@ use crate::background;
 use crate::context::{Resources, Settings};
 use crate::error::{Error, Result};
 use crate::failures::FailureLog;
-use crate::group::Terms;
+use crate::group::{Settle, Settled, Terms};
 use crate::memory::Memory;
-use crate::model::{DeadLetterFilter, EarlierTimer, GroupId, Lease, NewQueue, Queue, Schedule, TimerChange};
+use crate::model::{
+    DeadLetterFilter, EarlierTimer, GroupId, IfMissing, Lease, NewQueue, Queue, QueueId, Schedule, TimerChange,
+};
 use crate::ops::ack::{Ack, Acked};
-use crate::ops::admin::{GroupDeletion, GroupName, IfMissing};
+use crate::ops::admin::{Definition, GroupDeletion, GroupName};
 use crate::ops::cancel::{Cancel, Cancelled};
 use crate::ops::pop::Pop;
-use crate::ops::purge::Purged;
+use crate::ops::purge::{PurgeDepth, Purged};
+use crate::ops::receipts::{Move, Receive, Received};
 use crate::ops::replay::Replayed;
+use crate::ops::send::Sending;
 use crate::ops::timers::{Delayed, Pushed};
 use crate::ops::transaction::{Transacted, Transaction};
 use crate::ops::{self, Delivery};
@@ -66,17 +70,37 @@ impl Engine {
 
     /// Stores messages. Each partition takes all of its share or none.
     pub async fn push(&self, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
-        ops::push::push(&self.session()?, messages).await
+        ops::push::push(&self.session()?, messages, IfMissing::Create).await
     }
 
     /// The same, and it first sets a timer for each of `delayed`, all in one commit.
     pub async fn push_with_delays(&self, messages: &[Message<'_>], delayed: &[Delayed<'_>]) -> Result<Pushed> {
         let mut deferred = Vec::new();
         if !delayed.is_empty() {
-            deferred = Box::pin(ops::timers::push_later(&*self.session()?, delayed)).await?;
+            deferred = Box::pin(ops::timers::push_later(&*self.session()?, delayed, IfMissing::Create)).await?;
         }
         let placed = self.push(messages).await.map_err(|error| error.after_commit(!deferred.is_empty()))?;
         Ok(Pushed { placed, deferred })
+    }
+
+    /// A push that fails with `NotFound` instead of creating its queue.
+    pub async fn send(&self, sending: Sending<'_>) -> Result<Pushed> {
+        ops::send::send(&self.session()?, sending).await
+    }
+
+    /// Gives none if nothing came in time. Unlike a pop, it fails as soon as the storage is away.
+    pub async fn receive(&self, receive: &Receive<'_>) -> Result<Option<Received>> {
+        ops::receipts::receive(&self.session()?, receive).await
+    }
+
+    /// Settles each message by itself, and returns a result for each.
+    pub async fn settle(&self, queue: &Queue, settles: &[Settle]) -> Result<Vec<Settled>> {
+        ops::receipts::settle(&*self.session()?, queue, settles).await
+    }
+
+    /// One commit. Returns how many have moved, or none if no message was ready.
+    pub async fn move_messages(&self, request: Move<'_>) -> Result<Option<usize>> {
+        ops::receipts::move_messages(&self.session()?, request).await
     }
 
     /// Gives none if nothing came in time. A waiting pop outlasts an outage, and dropping it hands back what it took.
@@ -135,8 +159,13 @@ impl Engine {
         ops::cancel::cancel(&*self.session()?, cancel).await
     }
 
-    pub async fn purge(&self, tenant: Uuid, queue: &str) -> Result<Purged> {
-        ops::purge::purge(&*self.session()?, tenant, queue).await
+    pub async fn purge(&self, tenant: Uuid, queue: &str, depth: PurgeDepth) -> Result<Purged> {
+        ops::purge::purge(&*self.session()?, tenant, queue, depth).await
+    }
+
+    /// Deletes what waits under a queue's name, whether or not the queue exists. Returns how many timers that was.
+    pub async fn purge_timers(&self, tenant: Uuid, queue: &str) -> Result<u64> {
+        ops::purge::purge_timers(&*self.synced_session().await?, tenant, queue).await
     }
 
     /// Pauses or resumes a queue, or only one of its groups.
@@ -152,6 +181,21 @@ impl Engine {
         change: impl Fn(&QueueSettings) -> Result<QueueSettings, String>,
     ) -> Result<Arc<Queue>> {
         ops::admin::change_settings(&*self.session()?, tenant, queue, change).await
+    }
+
+    /// The same for its labels too. `change` is given a queue that is not listed yet, if there was none.
+    pub async fn redefine<E: From<Error>>(
+        &self,
+        tenant: Uuid,
+        queue: &str,
+        change: impl Fn(&Queue) -> Result<Definition, E>,
+    ) -> Result<Arc<Queue>, E> {
+        ops::admin::redefine(&*self.synced_session().await?, tenant, queue, change).await
+    }
+
+    /// Starts queue mode before its first pop, so that its backlog is measured and retention waits for it.
+    pub async fn start_queue_mode(&self, queue: QueueId) -> Result<()> {
+        ops::admin::start_queue_mode(&*self.session()?, queue).await
     }
 
     /// Creates a queue, or replaces its whole configuration.

@@ -29,6 +29,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn no_queue(name: &str) -> Self {
+        Self::NotFound(format!("there is no queue named {name:?}"))
+    }
+
     /// Whether the storage as a whole is at fault, and not something that belongs to one request.
     pub fn is_outage(&self) -> bool {
         match self {

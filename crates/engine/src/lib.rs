@@ -52,15 +52,21 @@ pub use engine::Engine;
 pub use error::{Error, Result};
 pub use failures::{Failure, FailureLog};
 pub use follow::JOURNAL_KEPT;
-pub use group::{Backlog, Group, Handling, LongestWait, PartitionBacklog, PopLimits, Reading, Stage, Terms};
+pub use group::{
+    Action, Backlog, Group, Handling, LongestWait, PartitionBacklog, PopLimits, Reading, Receipt, Settle, Settled,
+    Stage, Terms,
+};
 pub use memory::{Memory, Purpose, Room, SMALL_BYTES, in_proportion_to};
+pub use model::IfMissing;
 pub use ops::ack::{Ack, Acked, Refusal};
-pub use ops::admin::{GroupDeletion, GroupName, IfMissing};
+pub use ops::admin::{Definition, GroupDeletion, GroupName};
 pub use ops::cancel::{Cancel, Cancelled, TooLate};
 pub use ops::pop::Pop;
-pub use ops::purge::Purged;
+pub use ops::purge::{PurgeDepth, Purged};
+pub use ops::receipts::{Move, Receive, Received, ReceivedMessage, Redrive};
 pub use ops::replay::{Replayed, ReplayedMessage, first_page};
 pub use ops::retention::Retention;
+pub use ops::send::{IdScope, Sending};
 pub use ops::timers::{Deferred, Delayed, Pushed};
 pub use ops::transaction::{Transacted, Transaction};
 pub use ops::{Delivered, Delivery, Run, Source};

@@ -28,6 +28,8 @@ use crate::storage::Priority;
 const MOST_PARTITION_QUEUES: usize = 100_000;
 /// Requests that create the same queue or group take turns, at one of so many locks.
 const REGISTRATION_LOCKS: usize = 16;
+/// Likewise for receipts on the same cursor.
+const CURSOR_LOCKS: usize = 4096;
 
 pub struct Session {
     pub(crate) context: Arc<Context>,
@@ -45,6 +47,7 @@ pub struct Session {
     pub(crate) committer: Committer,
     pub(crate) lease_cache: LeaseCache,
     pub(crate) registration_locks: [tokio::sync::Mutex<()>; REGISTRATION_LOCKS],
+    pub(crate) cursor_locks: Vec<tokio::sync::Mutex<()>>,
     head_cache: Arc<HeadCache>,
     segment_cache: Arc<SegmentCache>,
     partition_queues: Mutex<IdMap<PartitionId, QueueId>>,
@@ -111,6 +114,7 @@ impl Session {
             committer: Committer::new(recorder, &follower),
             lease_cache: LeaseCache::new(resources.settings.lease_cache_bytes),
             registration_locks: Default::default(),
+            cursor_locks: std::iter::repeat_with(Default::default).take(CURSOR_LOCKS).collect(),
             partition_queues: Mutex::default(),
             context,
             schedule,

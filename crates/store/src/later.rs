@@ -57,6 +57,11 @@ impl Listings<'_> {
         Ok(self.0.query(Class::Listings, &sql, &params).await?.iter().map(read_timer).collect())
     }
 
+    pub async fn count_timers(&self, tenant: Uuid, queue: &str) -> StorageResult<u64> {
+        let sql = "select count(*) from freshq.timers where tenant = $1 and queue = $2";
+        Ok(self.0.value::<i64>(Class::Listings, sql, &[&tenant, &queue]).await? as u64)
+    }
+
     pub async fn timer(&self, tenant: Uuid, queue: &str, key: &str) -> StorageResult<Option<FoundTimer>> {
         let sql = format!(
             "select {TIMER_COLUMNS}, payload from freshq.timers

@@ -1,8 +1,8 @@
 //! The engine's storage on PostgreSQL, and the only part of freshq that knows SQL.
 //!
 //! [`Store`] implements the engine's `Storage`. What only a broker needs stands beside it: [`Listings`] for people,
-//! [`Upkeep`] for the tables' own chores, [`Failures`] for messages' errors, [`Alerts`] for the webhook
-//! and [`Peers`] for the other brokers.
+//! [`Upkeep`] for the tables' own chores, [`Failures`] for messages' errors, [`Alerts`] for the webhook,
+//! [`Moves`] for tasks that move messages, and [`Peers`] for the other brokers.
 //!
 //! Every call is one statement that commits by itself, and none relies on state in its connection.
 
@@ -12,6 +12,7 @@ mod failures;
 mod later;
 mod listings;
 mod migrate;
+mod moves;
 mod peers;
 pub mod segment_format;
 mod storage;
@@ -26,6 +27,7 @@ pub use listings::{
     CursorCount, CursorListing, Ending, IdSearch, ListPlace, Listings, MessageKey, MessageSearch, MessageStatus, Page,
     PartitionListing, QueueSize, SeekEffect,
 };
+pub use moves::{MoveStatus, MoveTask, Moves, NewMove};
 pub use peers::Peers;
 pub use storage::dead_letters::DeadLetterCount;
 pub use store::Store;

@@ -157,8 +157,8 @@ mod tests {
         for _ in 0..random.usize(1..8) {
             let longest = [4, 200, 20_000][random.usize(..3)];
             let [transaction_id, payload, extra] = [(); 3].map(|()| &text.as_bytes()[..random.usize(..longest)]);
-            let [trace_id, producer, only_group, id] = [(); 4].map(|()| random.bool().then_some(extra));
-            frames.push(Frame { transaction_id, payload, trace_id, producer, only_group, id });
+            let [trace_id, producer, only_group, id, headers] = [(); 5].map(|()| random.bool().then_some(extra));
+            frames.push(Frame { transaction_id, payload, trace_id, producer, only_group, id, headers });
         }
         frames
     }

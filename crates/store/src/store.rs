@@ -1,11 +1,12 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use freshq_engine::Storage;
 use freshq_engine::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, Frames, GroupId, GroupRecord,
-    IdHash, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
-    Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    IdHash, IdOwner, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord,
+    RangeKey, Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use freshq_engine::storage::{
     BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
@@ -20,27 +21,41 @@ use crate::database::{Class, Database, PoolStatus};
 use crate::failures::Failures;
 use crate::listings::Listings;
 use crate::migrate::migrate;
+use crate::moves::Moves;
 use crate::peers::Peers;
 use crate::segment_format;
-use crate::storage::{catalog, commit, dead_letters, journal, messages, positions, ranges, retention, timers};
+use crate::storage::{
+    catalog, commit, dead_letters, id_owners, journal, messages, positions, ranges, retention, timers,
+};
 use crate::upkeep::Upkeep;
 
 /// A handle to the database. Clones share one pool.
 #[derive(Clone)]
 pub struct Store {
     database: Database,
+    is_past_release_1: Arc<AtomicBool>,
 }
 
 impl Store {
     /// Connections are opened when they are first needed.
     pub fn new(url: &str, connections: usize) -> StorageResult<Self> {
-        Ok(Self { database: Database::new(url, connections)? })
+        Ok(Self { database: Database::new(url, connections)?, is_past_release_1: Arc::default() })
     }
 
     /// Brings the schema up to date, in one transaction. Brokers that start together take turns. It fails
     /// with `Locked`, having changed nothing, if another transaction holds a table that it must alter.
     pub async fn migrate(&self) -> StorageResult<()> {
         migrate(&self.database).await
+    }
+
+    /// Fails with `NotNow` while a broker of release 1 runs, which would mishandle the feature. Otherwise it keeps
+    /// such brokers from ever writing again.
+    pub async fn check_release_1_has_gone(&self, feature: &str) -> StorageResult<()> {
+        if !self.is_past_release_1.load(Relaxed) {
+            self.database.execute(Class::Messages, "select freshq.check_release_1_has_gone($1)", &[&feature]).await?;
+            self.is_past_release_1.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     pub fn pool_status(&self) -> PoolStatus {
@@ -61,6 +76,10 @@ impl Store {
 
     pub fn alerts(&self) -> Alerts<'_> {
         Alerts(&self.database)
+    }
+
+    pub fn moves(&self) -> Moves<'_> {
+        Moves(&self.database)
     }
 
     pub fn peers(&self) -> Peers<'_> {
@@ -88,6 +107,10 @@ impl Storage for Store {
 
     async fn read_ids(&self, epoch: Epoch, spans: &[Span], priority: Priority) -> StorageResult<Vec<Vec<IdRun>>> {
         messages::read_ids(&self.database, epoch, spans, priority).await
+    }
+
+    async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>> {
+        id_owners::read(&self.database, queue, ids).await
     }
 
     async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>> {
@@ -269,6 +292,10 @@ impl Storage for Store {
 
     async fn dead_letters(&self, ids: &[DeadLetterId]) -> StorageResult<Vec<DeadLetter>> {
         dead_letters::read(&self.database, ids).await
+    }
+
+    async fn forget_ids(&self, epoch: Epoch, queue: QueueId, created_before: Time) -> StorageResult<()> {
+        retention::forget_ids(&self.database, epoch, queue, created_before).await
     }
 
     async fn oldest_messages(&self, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>> {

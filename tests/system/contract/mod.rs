@@ -5,6 +5,7 @@ mod appends;
 mod catalog;
 mod commits;
 mod connections;
+mod id_owners;
 mod journal;
 mod ranges;
 mod reads;

@@ -29,6 +29,7 @@ fn timer(key: &str, transaction_id: &str) -> Timer {
         payload: b"1",
         trace_id: Some(b"trace"),
         id: Some(id.as_bytes()),
+        headers: Some(b"{}"),
         ..Frame::default()
     };
     let frames = Arc::new(Frames::of_one(frame));

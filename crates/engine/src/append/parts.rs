@@ -5,7 +5,7 @@ use uuid::Uuid;
 use crate::error::{Error, Result};
 use crate::grouping::indexes_by_key;
 use crate::memory::in_proportion_to;
-use crate::model::{Frame, Frames, LARGEST_SEGMENT};
+use crate::model::{Frame, Frames, IfMissing, LARGEST_SEGMENT};
 
 /// A message on its way in. Its names have been checked.
 #[derive(Clone, Copy, Debug)]
@@ -35,10 +35,11 @@ pub(crate) struct Part<'a> {
     pub(crate) frames: Arc<Frames>,
     /// Each frame's index in the request.
     pub(crate) indexes: Vec<usize>,
+    pub(crate) if_queue_missing: IfMissing,
 }
 
 /// The parts are in the order of their first messages.
-pub(crate) fn sort_by_partition<'a>(messages: &[Message<'a>]) -> Result<Vec<Part<'a>>> {
+pub(crate) fn sort_by_partition<'a>(messages: &[Message<'a>], if_queue_missing: IfMissing) -> Result<Vec<Part<'a>>> {
     let bytes: usize = messages.iter().map(|message| message.frame.size() + Frames::BYTES_PER_MESSAGE).sum();
     if bytes > LARGEST_SEGMENT {
         let limit = LARGEST_SEGMENT >> 20;
@@ -50,7 +51,7 @@ pub(crate) fn sort_by_partition<'a>(messages: &[Message<'a>]) -> Result<Vec<Part
         for index in &indexes {
             frames.push(messages[*index].frame);
         }
-        Part { destination: messages[indexes[0]].destination(), frames: Arc::new(frames), indexes }
+        Part { destination: messages[indexes[0]].destination(), frames: Arc::new(frames), indexes, if_queue_missing }
     };
     let indexes = indexes_by_key(messages, Message::destination);
     Ok(in_proportion_to(bytes, || indexes.into_iter().map(to_part).collect()))

@@ -243,6 +243,10 @@ impl Group {
 
 /// For a message that the cursor has not passed.
 fn handling_after(cursor: &Cursor, offset: Offset, now: Time) -> Handling {
+    if let Some(own) = cursor.own_lease(offset) {
+        let stage = if own.until > now { Stage::Leased { until: own.until } } else { Stage::Waiting };
+        return Handling { stage, deliveries: own.deliveries };
+    }
     let is_in_last_lease = offset < cursor.lease_end();
     let stage = match cursor.hold {
         _ if cursor.skips(offset) => Stage::Finished,

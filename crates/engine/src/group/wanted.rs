@@ -46,5 +46,15 @@ pub enum Terms {
     Lease {
         seconds: Option<u32>,
     },
+    /// Each message gets a lease of its own, even in an ordered queue, and is settled by its receipt. It may last 0 s.
+    OwnLeases {
+        seconds: u32,
+    },
     AutoAck,
+}
+
+impl Terms {
+    pub(crate) fn is_lease(self) -> bool {
+        !matches!(self, Self::AutoAck)
+    }
 }

@@ -1,10 +1,22 @@
 //! Queues and groups, as they are stored.
 
+use std::collections::BTreeMap;
+
 use freshq_protocol::{Promise, QueueOptions, QueueSettings, State, Time};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::ids::{GroupId, QueueId};
+
+/// What a front keeps with a queue. The engine reads none of it.
+pub type Labels = BTreeMap<String, String>;
+
+/// What a request does about a queue or a group that does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfMissing {
+    Create,
+    Refuse,
+}
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Queue {
@@ -17,6 +29,7 @@ pub struct Queue {
     /// When this changes, its groups get new ids, so nothing that was decided the other way can be written.
     pub ordered: bool,
     pub paused: bool,
+    pub labels: Labels,
     /// Rises each time that it is configured differently.
     pub revision: i32,
     /// False while it has only been popped or promised, so that a misspelt name is not listed.
@@ -125,6 +138,8 @@ pub struct NewQueue<'a> {
     pub options: QueueOptions,
     /// Only configuring a queue makes it unordered.
     pub ordered: bool,
+    /// Only configuring a queue sets them. None leaves them as they are.
+    pub labels: Option<&'a Labels>,
     pub listed: bool,
 }
 
@@ -134,7 +149,8 @@ impl<'a> NewQueue<'a> {
         let mut parts = name.split('.');
         let namespace = parts.next().unwrap_or_default();
         let task = parts.next().unwrap_or_default();
-        Self { tenant, name, namespace, task, options: QueueOptions::unconfigured(), ordered: true, listed: true }
+        let options = QueueOptions::unconfigured();
+        Self { tenant, name, namespace, task, options, ordered: true, labels: None, listed: true }
     }
 
     /// A queue as a pop or a promise creates it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshq_protocol::Time;
 
 use super::ids::{GroupId, LeaseId, Offset, PartitionId, Version};
-use super::redeliveries::Redeliveries;
+use super::redeliveries::{OwnLease, Redeliveries};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CursorKey {
@@ -69,11 +69,34 @@ impl Cursor {
 
     /// When the hold ends or ended, if it holds any message.
     pub fn held_until(&self) -> Option<Time> {
-        match self.hold {
+        let by_hold = match self.hold {
             Hold::Leased { end, until, .. } if self.position < end => Some(until),
             Hold::Resting { until } => Some(until),
             Hold::Free | Hold::Leased { .. } => None,
-        }
+        };
+        // Retention or an ack may have moved the cursor on to a message that has a later deadline of its own.
+        by_hold.max(self.own_lease(self.position).map(|own| own.until))
+    }
+
+    /// Those of the open messages, by offset, whether live or not.
+    pub(crate) fn own_leases(&self) -> impl Iterator<Item = &OwnLease> {
+        let all = self.redeliveries.iter().flat_map(|redeliveries| &redeliveries.own_leases);
+        all.filter(|own| own.offset >= self.position)
+    }
+
+    pub(crate) fn own_lease(&self, offset: Offset) -> Option<&OwnLease> {
+        self.own_leases().find(|own| own.offset == offset)
+    }
+
+    /// The finished messages after it, in no order.
+    pub(crate) fn skipped(&self) -> impl Iterator<Item = Offset> {
+        let all = self.redeliveries.iter().flat_map(|redeliveries| &redeliveries.skipped);
+        all.copied().filter(|offset| *offset >= self.position)
+    }
+
+    /// How often a message that is under no lease has been delivered.
+    pub(crate) fn deliveries(&self, offset: Offset) -> u32 {
+        self.own_lease(offset).map_or_else(|| self.times_returned(offset), |own| own.deliveries)
     }
 
     pub fn times_returned(&self, offset: Offset) -> u32 {

@@ -1,7 +1,7 @@
 //! Messages as bytes. They have this layout in memory and, before compression, on disk:
 //!
 //! ```text
-//! frame = flags:u8 transaction_id payload [trace_id] [producer] [only_group] [id]
+//! frame = flags:u8 transaction_id payload [trace_id] [producer] [only_group] [id] [headers]
 //! field = length:varint bytes
 //! ```
 
@@ -13,9 +13,10 @@ use xxhash_rust::xxh3::xxh3_128;
 const HAS_TRACE_ID: u8 = 1;
 const HAS_PRODUCER: u8 = 2;
 const HAS_ONLY_GROUP: u8 = 4;
-/// Release 1 cannot read this one, so nothing that needs it is accepted while such a broker runs.
+/// Release 1 cannot read the next two, so nothing that needs them is accepted while such a broker runs.
 const HAS_ID: u8 = 8;
-const KNOWN_FLAGS: u8 = HAS_TRACE_ID | HAS_PRODUCER | HAS_ONLY_GROUP | HAS_ID;
+const HAS_HEADERS: u8 = 16;
+const KNOWN_FLAGS: u8 = HAS_TRACE_ID | HAS_PRODUCER | HAS_ONLY_GROUP | HAS_ID | HAS_HEADERS;
 
 /// A length is written seven bits at a time, lowest first. This bit says that another byte follows.
 const MORE: u8 = 0x80;
@@ -42,6 +43,8 @@ pub struct Frame<'a> {
     pub only_group: Option<&'a [u8]>,
     /// The bytes of a UUID, for a message that was given its id before it had an offset.
     pub id: Option<&'a [u8]>,
+    /// [`Headers`](super::Headers) as JSON.
+    pub headers: Option<&'a [u8]>,
 }
 
 impl<'a> Frame<'a> {
@@ -68,6 +71,9 @@ impl<'a> Frame<'a> {
         if flags & HAS_ID != 0 {
             frame.id = Some(read_field(&mut rest)?);
         }
+        if flags & HAS_HEADERS != 0 {
+            frame.headers = Some(read_field(&mut rest)?);
+        }
         *bytes = rest;
         Some(frame)
     }
@@ -87,7 +93,8 @@ impl<'a> Frame<'a> {
             flag(self.trace_id, HAS_TRACE_ID)
                 | flag(self.producer, HAS_PRODUCER)
                 | flag(self.only_group, HAS_ONLY_GROUP)
-                | flag(self.id, HAS_ID),
+                | flag(self.id, HAS_ID)
+                | flag(self.headers, HAS_HEADERS),
         );
         for field in self.fields() {
             write_field(field, out);
@@ -95,9 +102,8 @@ impl<'a> Frame<'a> {
     }
 
     fn fields(&self) -> impl Iterator<Item = &'a [u8]> {
-        [Some(self.transaction_id), Some(self.payload), self.trace_id, self.producer, self.only_group, self.id]
-            .into_iter()
-            .flatten()
+        let Self { transaction_id, payload, trace_id, producer, only_group, id, headers } = *self;
+        [Some(transaction_id), Some(payload), trace_id, producer, only_group, id, headers].into_iter().flatten()
     }
 }
 

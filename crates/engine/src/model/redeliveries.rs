@@ -1,4 +1,6 @@
-//! What a cursor remembers of the messages after it that came back.
+//! What a cursor remembers of the messages after it that came back, or that fare differently from their neighbours.
+
+use freshq_protocol::Time;
 
 use super::ids::{LeaseId, Offset};
 
@@ -10,10 +12,22 @@ pub struct Redeliveries {
     pub returned: ReturnCounts,
     /// How often they came back because a lease expired.
     pub expired: ReturnCounts,
-    /// Messages that became dead letters while earlier ones were still open.
+    /// Messages that were finished while earlier ones were still open: as dead letters, or by their receipts.
     pub skipped: Vec<Offset>,
+    /// By offset. Each stays after it has ended, until its message is finished or delivered again.
+    pub own_leases: Vec<OwnLease>,
     /// The lease during which an ack was refused because it named no lease.
     pub refused_unnamed_ack: Option<LeaseId>,
+}
+
+/// The lease of a message that is settled by itself. While the message is at the cursor, the cursor's hold repeats it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OwnLease {
+    pub offset: Offset,
+    pub lease: LeaseId,
+    pub until: Time,
+    pub deliveries: u32,
+    pub first_delivered_at: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +46,7 @@ impl Redeliveries {
         self.returned.0.retain(|count| count.before > position);
         self.expired.0.retain(|count| count.before > position);
         self.skipped.retain(|offset| *offset >= position);
+        self.own_leases.retain(|own| own.offset >= position);
         if self.expired.0.is_empty() && self.refused_unnamed_ack != unfinished_lease {
             self.refused_unnamed_ack = None;
         }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use freshq_protocol::{Promise, QueueSettings, Time};
+use freshq_protocol::{Promise, QUEUE_MODE, QueueSettings, Time};
 use uuid::Uuid;
 
-use super::register::{use_group, use_queue};
+use super::register::{subscribe_groups, use_group, use_queue};
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::model::{GroupId, NewQueue, Queue, QueueId};
+use crate::model::{GroupId, IfMissing, Labels, NewQueue, Queue, QueueId, Subscription};
 use crate::retry::{Retries, until_unlocked};
 use crate::session::Session;
 use crate::storage::{SeekTarget, StorageResult};
@@ -21,11 +21,17 @@ pub struct GroupName<'a> {
     pub group: &'a str,
 }
 
-/// What a change does about a group that does not exist.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IfMissing {
-    Create,
-    Refuse,
+/// All of a queue that can be changed from what it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub settings: QueueSettings,
+    pub labels: Labels,
+}
+
+impl Definition {
+    pub fn of(queue: &Queue) -> Self {
+        Self { settings: queue.settings(), labels: queue.labels.clone() }
+    }
 }
 
 /// What goes when a group is deleted.
@@ -53,13 +59,34 @@ pub(crate) async fn change_settings(
     let fresh = NewQueue::listed(tenant, name);
     session.sync().await?;
     if session.catalog.queue_named(tenant, name).is_none() {
-        change(&QueueSettings::new(fresh.options.clone(), fresh.ordered)).map_err(Error::Invalid)?;
+        change(&QueueSettings::new(fresh.options, fresh.ordered)).map_err(Error::Invalid)?;
     }
+    let new_settings = |queue: &Queue| {
+        Ok(Definition { settings: change(&queue.settings()).map_err(Error::Invalid)?, labels: queue.labels.clone() })
+    };
+    redefine(session, tenant, name, new_settings).await
+}
+
+/// `change` is given the queue as this broker knows it, or one that is not listed yet if there is none. If someone else
+/// changes it meanwhile, `change` is given what they made of it.
+pub(crate) async fn redefine<E: From<Error>>(
+    session: &Session,
+    tenant: Uuid,
+    name: &str,
+    change: impl Fn(&Queue) -> Result<Definition, E>,
+) -> Result<Arc<Queue>, E> {
     let mut retries = Retries::default();
     loop {
         let queue = use_queue(session, tenant, name).await?;
-        let QueueSettings { options, ordered, .. } = change(&queue.settings()).map_err(Error::Invalid)?;
-        let changed = NewQueue { namespace: &queue.namespace, task: &queue.task, options, ordered, ..fresh.clone() };
+        let Definition { settings, labels } = change(&queue)?;
+        let changed = NewQueue {
+            namespace: &queue.namespace,
+            task: &queue.task,
+            options: settings.options,
+            ordered: settings.ordered,
+            labels: (labels != queue.labels).then_some(&labels),
+            ..NewQueue::listed(tenant, name)
+        };
         match session.context.storage().configure_queue(&changed, Some(queue.revision)).await.map_err(Error::from) {
             Err(error) if error.is_contention() => retries.next().await?,
             outcome => break outcome?,
@@ -67,7 +94,12 @@ pub(crate) async fn change_settings(
         session.sync().await?;
     }
     session.follower.publish().await?;
-    session.catalog.queue_named(tenant, name).ok_or(Error::Contended)
+    Ok(session.catalog.queue_named(tenant, name).ok_or(Error::Contended)?)
+}
+
+/// Starts queue mode before its first pop, so that its backlog is measured and retention waits for it.
+pub(crate) async fn start_queue_mode(session: &Session, queue: QueueId) -> Result<()> {
+    subscribe_groups(session, &[queue], QUEUE_MODE, Subscription::All).await
 }
 
 /// Pauses or resumes a queue, or one of its groups. A group can be paused before its first pop.

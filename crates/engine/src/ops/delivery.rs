@@ -36,13 +36,22 @@ pub struct Run {
 
 /// What a run's messages were before the claim.
 enum Origin {
-    /// The cursor, without its hold.
-    Cursor(Cursor),
+    Cursor {
+        /// Without its hold.
+        freed: Cursor,
+        claimed_at: Time,
+    },
     Ranges {
         /// One for each message.
-        attempts: Vec<u32>,
+        attempts: Vec<Attempt>,
         undo: Vec<RangeUpdate>,
     },
+}
+
+#[derive(Clone, Copy)]
+struct Attempt {
+    number: u32,
+    first_at: Time,
 }
 
 pub struct Delivered<'a> {
@@ -50,6 +59,8 @@ pub struct Delivered<'a> {
     pub created_at: Time,
     /// How often the group has been given this message, from 1.
     pub attempt: u32,
+    /// An ordered queue remembers it only for messages with a lease of their own.
+    pub first_delivered_at: Time,
     pub frame: Frame<'a>,
 }
 
@@ -59,7 +70,7 @@ impl Delivery {
         let mut commit = Commit::default();
         for Run { key, origin, messages, .. } in self.runs {
             match origin {
-                Origin::Cursor(freed) => commit.cursor_updates.push(CursorUpdate {
+                Origin::Cursor { freed, .. } => commit.cursor_updates.push(CursorUpdate {
                     key,
                     condition: Condition::None,
                     cursor: Cursor { version: freed.version.next(), ..freed },
@@ -73,12 +84,17 @@ impl Delivery {
 }
 
 impl Run {
-    pub(super) fn ordered(reservation: &Reservation, messages: Arc<[OpenMessage]>, segments: Vec<Segment>) -> Self {
+    pub(super) fn ordered(
+        reservation: &Reservation,
+        messages: Arc<[OpenMessage]>,
+        segments: Vec<Segment>,
+        claimed_at: Time,
+    ) -> Self {
         Self {
             queue: reservation.queue.clone(),
             partition_name: reservation.partition_name.clone(),
             key: reservation.key,
-            origin: Origin::Cursor(reservation.freed_cursor()),
+            origin: Origin::Cursor { freed: reservation.freed_cursor(), claimed_at },
             messages,
             segments,
         }
@@ -96,8 +112,9 @@ impl Run {
         let mut undo = Vec::new();
         for (held, classified) in held.iter().zip(classified).filter(|(_, classified)| !classified.messages.is_empty())
         {
-            delivered.extend(classified.messages.iter().map(|message| (*message, held.state.deliveries)));
-            if let Terms::Lease { .. } = terms {
+            let attempt = Attempt { number: held.state.deliveries, first_at: held.state.open_since() };
+            delivered.extend(classified.messages.iter().map(|message| (*message, attempt)));
+            if terms.is_lease() {
                 undo.push(held.update(classified.delivered, Some(held.before)));
             }
         }
@@ -127,13 +144,21 @@ impl Run {
             while !segments[0].holds(message.offset) {
                 segments = &segments[1..];
             }
+            let attempt = match &self.origin {
+                Origin::Cursor { freed, claimed_at } if freed.redeliveries.is_none() => {
+                    Attempt { number: 1, first_at: *claimed_at }
+                }
+                Origin::Cursor { freed, claimed_at } => Attempt {
+                    number: 1 + freed.deliveries(message.offset),
+                    first_at: freed.own_lease(message.offset).map_or(*claimed_at, |own| own.first_delivered_at),
+                },
+                Origin::Ranges { attempts, .. } => attempts[index],
+            };
             Delivered {
                 offset: message.offset,
                 created_at: message.created_at,
-                attempt: match &self.origin {
-                    Origin::Cursor(freed) => 1 + freed.times_returned(message.offset),
-                    Origin::Ranges { attempts, .. } => attempts[index],
-                },
+                attempt: attempt.number,
+                first_delivered_at: attempt.first_at,
                 frame: segments[0].frame(message.offset),
             }
         })

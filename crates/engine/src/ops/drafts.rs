@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::register::ensure_queues;
 use crate::append::{Checked, Draft, Duplicates, Head, Incoming, Part, Placed, Reread, WantedPartition};
 use crate::commit::{Landed, Outcome};
-use crate::error::Result;
-use crate::model::{Append, Commit, EarlierTimer, NewQueue, Offset, Queue};
+use crate::error::{Error, Result};
+use crate::model::{Append, Commit, EarlierTimer, IfMissing, NewQueue, Offset, Queue};
 use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::StorageError;
@@ -62,15 +62,20 @@ async fn open_heads(session: &Session, parts: &[Part<'_>], retries: &Retries) ->
     Ok(queues.iter().map(head_in).collect())
 }
 
-/// Each part's queue, which is created if need be.
+/// Each part's queue, which is created if need be and if the part allows it.
 async fn find_queues(session: &Session, parts: &[Part<'_>]) -> Result<Vec<Option<Arc<Queue>>>> {
     let queues = listed_queues(session, parts);
     if queues.iter().all(Option::is_some) {
         return Ok(queues);
     }
-    let missing = parts.iter().zip(&queues).filter(|(_, queue)| queue.is_none());
-    let missing = missing.map(|(part, _)| NewQueue::listed(part.destination.tenant, part.destination.queue));
-    Box::pin(ensure_queues(session, missing.collect())).await?;
+    let mut missing = Vec::new();
+    for (part, _) in parts.iter().zip(&queues).filter(|(_, queue)| queue.is_none()) {
+        match part.if_queue_missing {
+            IfMissing::Create => missing.push(NewQueue::listed(part.destination.tenant, part.destination.queue)),
+            IfMissing::Refuse => return Err(Error::no_queue(part.destination.queue)),
+        }
+    }
+    Box::pin(ensure_queues(session, missing)).await?;
     Ok(listed_queues(session, parts))
 }
 

@@ -59,7 +59,7 @@ pub(crate) async fn pop(session: &Arc<Session>, pop: &Pop<'_>, deadline: Instant
     let mut subscriber = Subscriber::new(pop.tenant, pop.source, pop.group, pop.subscription);
     let selector_notifier = match pop.source {
         Source::Discovery(selector) => Some(session.catalog.selector_notifier(pop.tenant, selector)),
-        Source::Queue(_) | Source::Queues(_) | Source::Partition { .. } => None,
+        Source::Queue(_) | Source::Existing(_) | Source::Queues(_) | Source::Partition { .. } => None,
     };
     let mut has_checked_journal = false;
     let mut retry_locked_at = None;

@@ -27,8 +27,16 @@ pub struct Purged {
     pub timers: u64,
 }
 
+/// What goes besides the messages and timers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PurgeDepth {
+    /// Jobs that are running can still be acked, and a resend is still a duplicate.
+    KeepLeasesAndIds,
+    Everything,
+}
+
 /// What is pushed meanwhile may stay. If it is interrupted, a part has been dropped, and it can be repeated.
-pub(crate) async fn purge(session: &Session, tenant: Uuid, name: &str) -> Result<Purged> {
+pub(crate) async fn purge(session: &Session, tenant: Uuid, name: &str, depth: PurgeDepth) -> Result<Purged> {
     // Timers go first, since one that fires meanwhile becomes a message.
     session.sync().await?;
     let timers = purge_timers(session, tenant, name).await?;
@@ -40,15 +48,18 @@ pub(crate) async fn purge(session: &Session, tenant: Uuid, name: &str) -> Result
     let began_at = session.now();
     let messages = session.context.storage().retained_messages(queue.id).await?;
     delete_messages(session, &queue, began_at).await?;
+    if depth == PurgeDepth::Everything {
+        until_unlocked(|| session.context.storage().forget_ids(session.context.epoch, queue.id, began_at)).await?;
+    }
     session.follower.publish().await?;
 
     for group in session.scanned_groups(|| session.catalog.groups_of(queue.id)).await? {
-        finish_returned(session, &group, began_at).await?;
+        finish_open(session, &group, began_at, depth).await?;
     }
     Ok(Purged { messages, timers })
 }
 
-async fn purge_timers(session: &Session, tenant: Uuid, queue: &str) -> Result<u64> {
+pub(crate) async fn purge_timers(session: &Session, tenant: Uuid, queue: &str) -> Result<u64> {
     let began_at = session.now();
     let mut purged = 0;
     loop {
@@ -81,10 +92,12 @@ async fn delete_messages(session: &Session, queue: &Queue, created_before: Time)
 
 /// A range with a live lease has stayed, so that its worker can ack. Its other messages would count as a backlog
 /// until a pop found them gone.
-async fn finish_returned(session: &Session, group: &Group, created_before: Time) -> Result<()> {
+async fn finish_open(session: &Session, group: &Group, created_before: Time, depth: PurgeDepth) -> Result<()> {
     let now = session.now();
-    let is_purged =
-        |cohort: &&Cohort| cohort.state.live_lease(now).is_none() && cohort.state.open_since() < created_before;
+    let is_purged = |cohort: &&Cohort| {
+        let keeps_its_lease = depth == PurgeDepth::KeepLeasesAndIds && cohort.state.live_lease(now).is_some();
+        !keeps_its_lease && cohort.state.open_since() < created_before
+    };
     let finish = |cohort: &Cohort| Transition {
         places: cohort.places,
         from: cohort.state,

@@ -4,12 +4,17 @@ use super::claim::append_and_hand_over;
 use super::drafts::{appends_of, draft, place};
 use crate::append::{Duplicates, Message, Part, Placed, sort_by_partition};
 use crate::error::Result;
+use crate::model::IfMissing;
 use crate::retry::Retries;
 use crate::session::Session;
 
 /// Each partition takes all of its share or none. A share that has been committed is never sent again.
-pub(crate) async fn push(session: &Arc<Session>, messages: &[Message<'_>]) -> Result<Vec<Placed>> {
-    let mut pending = sort_by_partition(messages)?;
+pub(crate) async fn push(
+    session: &Arc<Session>,
+    messages: &[Message<'_>],
+    if_missing: IfMissing,
+) -> Result<Vec<Placed>> {
+    let mut pending = sort_by_partition(messages, if_missing)?;
     let part_count = pending.len();
     let mut placed = vec![Placed::default(); messages.len()];
     let outcome = push_until_done(session, &mut pending, &mut placed).await;

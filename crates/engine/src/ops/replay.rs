@@ -4,7 +4,7 @@ use super::drafts::WholeDraft;
 use crate::append::{Duplicates, Message, Placed, sort_by_partition};
 use crate::error::Result;
 use crate::memory::Purpose;
-use crate::model::{Commit, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Frame, Partition};
+use crate::model::{Commit, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Frame, IfMissing, Partition};
 use crate::read::REPLY_BYTES;
 use crate::retry::Retries;
 use crate::session::Session;
@@ -95,7 +95,7 @@ async fn append_and_remove(session: &Session, letters: &[DeadLetter], retries: &
         let frame = Frame { only_group: Some(letter.group.as_bytes()), ..letter.frame() };
         messages.push(Message { tenant: queue.tenant, queue: &queue.name, partition: &letter.partition.name, frame });
     }
-    let parts = sort_by_partition(&messages)?;
+    let parts = sort_by_partition(&messages, IfMissing::Create)?;
     let removal = Commit { replayed: letters.iter().map(|letter| letter.id).collect(), ..Commit::whole() };
     let draft = WholeDraft::new(session, &parts, Duplicates::Keep, retries).await?;
     Ok(draft.commit(session, removal).await?.placed)

@@ -13,7 +13,7 @@ use super::timers::{Delayed, DelayedDraft};
 use crate::append::{Duplicates, Message, sort_by_partition};
 use crate::error::{Error, Result};
 use crate::follow::NewlyStaged;
-use crate::model::{Commit, Frame, Progress, StagedId, TimerChange};
+use crate::model::{Commit, Frame, IfMissing, Progress, StagedId, TimerChange};
 use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::{StagedMessage, StorageError};
@@ -131,8 +131,8 @@ async fn append_and_remove(session: &Session, staged: &[&StagedMessage], retries
             None => messages.push(message_of(one)),
         }
     }
-    let timers = DelayedDraft::new(session, &delayed, retries).await?.timers;
-    let parts = sort_by_partition(&messages)?;
+    let timers = DelayedDraft::new(session, &delayed, IfMissing::Create, retries).await?.timers;
+    let parts = sort_by_partition(&messages, IfMissing::Create)?;
     let removal = Commit {
         unstaged: staged.iter().map(|staged| staged.id).collect(),
         timer_changes: timers.into_iter().map(TimerChange::Set).collect(),

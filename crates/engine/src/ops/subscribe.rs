@@ -22,6 +22,8 @@ const WAIT_FOR_NEW_BACKLOGS: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub enum Source<'a> {
     Queue(&'a str),
+    /// The same, but the pop fails instead of creating the queue, also if that is deleted while it waits.
+    Existing(&'a str),
     Partition {
         queue: &'a str,
         partition: &'a str,
@@ -36,7 +38,7 @@ impl<'a> Source<'a> {
     pub(super) fn partition(self) -> Option<&'a str> {
         match self {
             Self::Partition { partition, .. } => Some(partition),
-            Self::Queue(_) | Self::Queues(_) | Self::Discovery(_) => None,
+            Self::Queue(_) | Self::Existing(_) | Self::Queues(_) | Self::Discovery(_) => None,
         }
     }
 }
@@ -59,7 +61,9 @@ impl<'a> Subscriber<'a> {
     /// The pop's group on each of its queues, in the order in which they are served.
     pub(super) async fn groups(&mut self, session: &Session) -> Result<Vec<Arc<Group>>> {
         let groups = match self.source {
-            Source::Queue(queue) | Source::Partition { queue, .. } => vec![self.group_on(session, queue).await?],
+            Source::Queue(queue) | Source::Existing(queue) | Source::Partition { queue, .. } => {
+                vec![self.group_on(session, queue).await?]
+            }
             Source::Queues(queues) => Box::pin(self.groups_on(session, queues)).await?,
             Source::Discovery(selector) => Box::pin(self.discover(session, selector)).await?,
         };
@@ -83,7 +87,10 @@ impl<'a> Subscriber<'a> {
     async fn group_on(&self, session: &Session, queue: &str) -> Result<Arc<Group>> {
         let mut retries = Retries::default();
         loop {
-            let queue = use_queue(session, self.tenant, queue).await?;
+            let queue = match self.source {
+                Source::Existing(_) => session.catalog.listed_queue(self.tenant, queue)?,
+                _ => use_queue(session, self.tenant, queue).await?,
+            };
             if let Some(group) = subscribed_group(session, queue.id, self.group) {
                 return Ok(group);
             }

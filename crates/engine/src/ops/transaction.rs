@@ -9,7 +9,7 @@ use super::timers::{Delayed, DelayedDraft, Pushed};
 use crate::append::{Duplicates, Message, Part, sort_by_partition};
 use crate::error::{Error, Result};
 use crate::follow::RowKey;
-use crate::model::{Commit, EarlierTimer, IdMap, IdSet, Lease, Places, RangeKey, TimerChange};
+use crate::model::{Commit, EarlierTimer, IdMap, IdSet, IfMissing, Lease, Places, RangeKey, TimerChange};
 use crate::retry::{Retries, until_uncontended};
 use crate::session::Session;
 
@@ -54,7 +54,7 @@ pub(crate) async fn transact(session: &Session, transaction: Transaction<'_>) ->
         transaction,
         sender: Sender::new(transaction.tenant, transaction.required_leases),
         sets: gather(transaction.acks, &Vec::from_iter(0..transaction.acks.len())),
-        parts: sort_by_partition(transaction.messages)?,
+        parts: sort_by_partition(transaction.messages, IfMissing::Create)?,
     };
     until_uncontended(|retries| attempt.run(retries)).await
 }
@@ -89,7 +89,7 @@ impl Attempt<'_> {
         if let Some(message) = draft.stored().iter().position(Option::is_some) {
             return Ok(Transacted::Duplicate { message });
         }
-        let delayed = DelayedDraft::new(session, self.transaction.delayed, &retries).await?;
+        let delayed = DelayedDraft::new(session, self.transaction.delayed, IfMissing::Create, &retries).await?;
         if let Some(push) = delayed.first_duplicate(&self.are_waiting(&delayed, &retries).await?) {
             return Ok(Transacted::DuplicateDelayed { push });
         }

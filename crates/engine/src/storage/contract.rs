@@ -11,8 +11,8 @@ use super::types::{
 };
 use crate::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, Frames, GroupId, GroupRecord,
-    IdHash, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
-    Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    IdHash, IdOwner, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord,
+    RangeKey, Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 
 /// The only authority on queues, messages and cursors. Any number of engines share one.
@@ -44,6 +44,9 @@ pub trait Storage: Send + Sync + 'static {
 
     /// For each span, its ids in order. Ids outlive their messages until their deduplication window ends.
     async fn read_ids(&self, epoch: Epoch, spans: &[Span], priority: Priority) -> StorageResult<Vec<Vec<IdRun>>>;
+
+    /// For each id, the partition of this queue that a commit has last claimed it for, unless that has expired.
+    async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>>;
 
     /// For each request, a result for each of its spans.
     async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>>;
@@ -107,7 +110,7 @@ pub trait Storage: Send + Sync + 'static {
     /// Creates those that are missing. One that exists only becomes listed, if that is asked for.
     async fn ensure_queues(&self, queues: &[NewQueue<'_>]) -> StorageResult<()>;
 
-    /// Creates a queue, or replaces its namespace, task and options. It fails with `Conflict` if a revision is given
+    /// Creates a queue, or replaces its namespace, task, options and labels. It fails with `Conflict` if a revision is given
     /// and the queue has another.
     ///
     /// A change of `ordered` fails with `NotNow` if the other way of delivering would lose or repeat a message.
@@ -195,6 +198,9 @@ pub trait Storage: Send + Sync + 'static {
 
     /// Those of these dead letters that exist, by id.
     async fn dead_letters(&self, ids: &[DeadLetterId]) -> StorageResult<Vec<DeadLetter>>;
+
+    /// Drops the ids of a queue's deleted messages that were created before a time, which ends their window early.
+    async fn forget_ids(&self, epoch: Epoch, queue: QueueId, created_before: Time) -> StorageResult<()>;
 
     /// The oldest message of each of these queues that has any.
     async fn oldest_messages(&self, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>>;

@@ -23,6 +23,13 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Adds parameters for another part of the statement, once the call's own have been written. Returns their list.
+    pub(crate) fn later_values(&mut self, values: Params<'a>) -> &str {
+        let earlier = self.arguments.len();
+        self.values(values);
+        &self.arguments()[earlier..]
+    }
+
     /// Adds one argument of a composite type.
     pub(crate) fn composite(&mut self, fields: Params<'a>) {
         self.arguments.push_str("row(");

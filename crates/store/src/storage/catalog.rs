@@ -46,21 +46,17 @@ pub(crate) async fn configure_queue(
     queue: &NewQueue<'_>,
     revision: Option<i32>,
 ) -> StorageResult<()> {
-    let sql = "select freshq.configure($1, $2, $3, $4, $5, $6, $7, may_take_long => $8)";
     let options = json!(queue.options);
+    let common: [&dyn Param; _] =
+        [&queue.tenant, &queue.name, &queue.namespace, &queue.task, &options, &queue.ordered, &revision];
+    if let Some(labels) = queue.labels {
+        let sql = "select freshq.configure_with_labels($1, $2, $3, $4, $5, $6, $7, $8)";
+        return database.execute(Class::Admin, sql, &[&common[..], &[&json!(labels)]].concat()).await;
+    }
+    let sql = "select freshq.configure($1, $2, $3, $4, $5, $6, $7, may_take_long => $8)";
     for class in [Class::Messages, Class::Admin] {
         let may_take_long = matches!(class, Class::Admin);
-        let params: [&dyn Param; _] = [
-            &queue.tenant,
-            &queue.name,
-            &queue.namespace,
-            &queue.task,
-            &options,
-            &queue.ordered,
-            &revision,
-            &may_take_long,
-        ];
-        let is_done: bool = database.value(class, sql, &params).await?;
+        let is_done: bool = database.value(class, sql, &[&common[..], &[&may_take_long]].concat()).await?;
         if is_done {
             break;
         }

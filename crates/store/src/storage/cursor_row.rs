@@ -1,6 +1,8 @@
 //! A cursor as the table `cursors` holds it.
 
-use freshq_engine::model::{Cursor, Failures, Hold, LeaseId, Offset, Redeliveries, ReturnCount, ReturnCounts, Version};
+use freshq_engine::model::{
+    Cursor, Failures, Hold, LeaseId, Offset, OwnLease, Redeliveries, ReturnCount, ReturnCounts, Version,
+};
 use freshq_protocol::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -51,11 +53,30 @@ struct TroubleColumn {
     returned: Vec<(Offset, u32)>,
     expired: Vec<(Offset, u32)>,
     skipped: Vec<Offset>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    own_leases: Vec<StoredOwnLease>,
     #[serde(skip_serializing_if = "Option::is_none")]
     refused_unnamed_ack: Option<LeaseId>,
     /// Only the functions in SQL write it.
     #[serde(skip_serializing)]
     cancelled: u32,
+}
+
+/// The fields of an [`OwnLease`] in their order, as an array, since each claim and ack writes up to ten. Times are
+/// microseconds since 1970.
+#[derive(Serialize, Deserialize)]
+struct StoredOwnLease(Offset, LeaseId, i64, u32, i64);
+
+impl From<&OwnLease> for StoredOwnLease {
+    fn from(own: &OwnLease) -> Self {
+        Self(own.offset, own.lease, own.until.0, own.deliveries, own.first_delivered_at.0)
+    }
+}
+
+impl From<StoredOwnLease> for OwnLease {
+    fn from(StoredOwnLease(offset, lease, until, deliveries, first_delivered_at): StoredOwnLease) -> Self {
+        Self { offset, lease, until: Time(until), deliveries, first_delivered_at: Time(first_delivered_at) }
+    }
 }
 
 pub(super) fn trouble_column(cursor: &Cursor) -> Option<Value> {
@@ -67,6 +88,7 @@ pub(super) fn trouble_column(cursor: &Cursor) -> Option<Value> {
         returned: pairs(&redeliveries.returned),
         expired: pairs(&redeliveries.expired),
         skipped: redeliveries.skipped.clone(),
+        own_leases: redeliveries.own_leases.iter().map(Into::into).collect(),
         refused_unnamed_ack: redeliveries.refused_unnamed_ack,
         cancelled: 0,
     }))
@@ -82,6 +104,7 @@ impl From<TroubleColumn> for Redeliveries {
             returned: counts(column.returned),
             expired: counts(column.expired),
             skipped: column.skipped,
+            own_leases: column.own_leases.into_iter().map(Into::into).collect(),
             refused_unnamed_ack: column.refused_unnamed_ack,
         }
     }

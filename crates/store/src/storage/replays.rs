@@ -18,12 +18,13 @@ pub(super) fn noting(statement: &str, appends: &[&Append], call: &mut Call<'_>) 
         runs.extend(append.frames.replays().into_iter().map(|replay| Run { ordinal, append, replay }));
     }
     let from_end = |run: &Run<'_>, index: usize| (run.append.frames.len() - index) as i64;
-    let earlier_arguments = call.arguments().len() + ",".len();
-    call.value(column(&runs, |run| run.ordinal));
-    call.value(column(&runs, |run| run.append.partition.id.0));
-    call.value(column(&runs, |run| String::from_utf8_lossy(run.replay.group).into_owned()));
-    call.value(column(&runs, |run| from_end(run, run.replay.indexes.start)));
-    call.value(column(&runs, |run| from_end(run, run.replay.indexes.end)));
-    let note = format!(include_str!("../../sql/replays_note.sql"), runs = &call.arguments()[earlier_arguments..]);
+    let arguments = call.later_values(vec![
+        Box::new(column(&runs, |run| run.ordinal)),
+        Box::new(column(&runs, |run| run.append.partition.id.0)),
+        Box::new(column(&runs, |run| String::from_utf8_lossy(run.replay.group).into_owned())),
+        Box::new(column(&runs, |run| from_end(run, run.replay.indexes.start))),
+        Box::new(column(&runs, |run| from_end(run, run.replay.indexes.end))),
+    ]);
+    let note = format!(include_str!("../../sql/replays_note.sql"), runs = arguments);
     format!("with written as ({statement}), noted as ({note}) select * from written")
 }

@@ -2,6 +2,7 @@ use std::time::SystemTime;
 
 use freshq_engine::model::{Epoch, PartitionId, QueueId};
 use freshq_engine::storage::{Expiry, OldestMessage, StorageResult, SweepPlace};
+use freshq_protocol::Time;
 use tokio_postgres::Row;
 
 use crate::database::{Class, Database, Param, column, sql_time, time};
@@ -11,6 +12,19 @@ pub(crate) async fn oldest_messages(database: &Database, queues: &[QueueId]) -> 
     let rows = database.query(Class::Background, sql, &[&column(queues, |id| id.0)]).await?;
     let read = |row: &Row| OldestMessage { queue: QueueId(row.get("queue")), created_at: time(row, "since") };
     Ok(rows.iter().map(read).collect())
+}
+
+pub(crate) async fn forget_ids(
+    database: &Database,
+    epoch: Epoch,
+    queue: QueueId,
+    created_before: Time,
+) -> StorageResult<()> {
+    let sql = "with forgotten as (
+            delete from freshq.spent_hashes spent using freshq.partitions p
+            where p.queue = $1 and spent.partition = p.id and spent.at < $2)
+        select from freshq.check_epoch($3)";
+    database.execute(Class::Admin, sql, &[&queue.0, &sql_time(created_before), &sql_time(epoch.0)]).await
 }
 
 pub(crate) async fn expire(

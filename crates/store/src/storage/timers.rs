@@ -102,6 +102,7 @@ fn read_timer(row: &Row) -> Timer {
         producer: row.get("producer"),
         only_group: None,
         id: Some(message_id.as_bytes()),
+        headers: row.get("headers"),
     };
     Timer {
         name: TimerName { tenant: row.get("tenant"), queue: row.get("queue"), key: row.get("key") },
@@ -155,6 +156,7 @@ pub(super) fn change_columns<'a>(changes: &'a [TimerChange]) -> Params<'a> {
         Box::new(column(&frames, |frame| frame.and_then(|frame| frame.trace_id))),
         Box::new(column(&frames, |frame| frame.and_then(|frame| frame.producer))),
         Box::new(column(&frames, |frame| frame.map(|frame| frame.payload))),
+        Box::new(column(&frames, |frame| frame.and_then(|frame| frame.headers))),
     ]
 }
 

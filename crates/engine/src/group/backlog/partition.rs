@@ -126,7 +126,8 @@ impl PartitionState {
 
     /// The messages after the cursor that the group will be given.
     pub(crate) fn own_depth(&self) -> u64 {
-        self.count_own_before(self.end).saturating_sub(self.cursor.cancelled.into())
+        let passed_over = u64::from(self.cursor.cancelled) + self.cursor.skipped().count() as u64;
+        self.count_own_before(self.end).saturating_sub(passed_over)
     }
 
     /// Must follow each change of its cursor or its end.
@@ -168,6 +169,21 @@ impl PartitionState {
     }
 
     pub(super) fn status(&self, rules: HoldRules, now: Time) -> Status {
+        let status = self.status_by_hold(rules, now);
+        if self.cursor.own_leases().next().is_none() {
+            return status;
+        }
+        let deadlines = || self.cursor.own_leases().map(|own| own.until).filter(|until| *until > now);
+        let hold_repeats_one = self.cursor.own_lease(self.cursor.position).is_some();
+        let leased_by_hold = if hold_repeats_one { 0 } else { status.leased };
+        Status {
+            leased: status.depth.min(leased_by_hold + deadlines().count() as u64),
+            changes_at: deadlines().chain(status.changes_at).min(),
+            ..status
+        }
+    }
+
+    fn status_by_hold(&self, rules: HoldRules, now: Time) -> Status {
         let depth = self.depth();
         if depth == 0 {
             return Status::default();

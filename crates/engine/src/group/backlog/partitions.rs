@@ -11,6 +11,7 @@ use super::partition::{HoldRules, PartitionState, Readiness, Status};
 use super::turns::{Timed, Turns, reindex};
 use crate::group::figures::LongestWait;
 use crate::group::leased::{LeasedMessages, OpenMessage};
+use crate::group::ordered::own_leases::{Reach, reach};
 use crate::group::wakeups::Wakeups;
 use crate::group::wanted::PopLimits;
 use crate::model::{Cursor, Hold, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position};
@@ -202,9 +203,10 @@ impl Partitions {
     ) -> Option<Reserved> {
         let state =
             self.partitions.get(&partition).filter(|state| state.indexed.is_ready() && wanted.messages() > 0)?;
-        let count = wanted.messages().min(state.depth() as usize - state.reserved);
-        wanted.count_messages(count);
-        let up_to = state.cursor.position + count;
+        let end = state.end.back(state.reserved);
+        let Reach { up_to, messages } = reach(&state.cursor, wanted.messages(), end, now);
+        wanted.count_messages(messages);
+        let count = state.cursor.position.count_to(up_to);
         let reserved =
             Reserved { partition, name: state.name.clone(), cursor: state.cursor.clone(), up_to, oldest: state.oldest };
         self.change(partition, now, |state| state.reserved += count);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use freshq_protocol::Time;
 
+use super::own_leases;
 use crate::group::backlog::HoldRules;
 use crate::group::leased::{OpenMessage, completion, open_messages};
 use crate::group::wanted::Terms;
@@ -69,6 +70,12 @@ impl Reservation {
     pub(crate) fn deliver(&self, messages: &[OpenMessage], lease: LeaseId, terms: Terms, now: Time) -> CursorUpdate {
         let first = messages[0];
         let end = messages[messages.len() - 1].offset + 1;
+        let lease_for = |seconds: u32| {
+            let mut update = self.move_to(first.offset);
+            update.cursor.hold = Hold::Leased { lease, end, until: now.plus(seconds.into()) };
+            update.progress.oldest = Some(first.created_at);
+            update
+        };
         match terms {
             Terms::AutoAck => {
                 let mut update = self.move_to(end);
@@ -77,10 +84,13 @@ impl Reservation {
                 update
             }
             Terms::Lease { seconds } => {
-                let mut update = self.move_to(first.offset);
-                let until = now.plus(seconds.unwrap_or(self.queue.options.lease_time).into());
-                update.cursor.hold = Hold::Leased { lease, end, until };
-                update.progress.oldest = Some(first.created_at);
+                let mut update = lease_for(seconds.unwrap_or(self.queue.options.lease_time));
+                own_leases::end_before(&mut update.cursor, end);
+                update
+            }
+            Terms::OwnLeases { seconds } => {
+                let mut update = lease_for(seconds);
+                own_leases::grant(&mut update.cursor, messages, lease, now.plus(seconds.into()), now);
                 update
             }
         }
@@ -154,6 +164,7 @@ mod tests {
             options,
             ordered: true,
             paused: false,
+            labels: Default::default(),
             revision: 0,
             listed: true,
             created_at: NOW,

@@ -1,6 +1,7 @@
 //! Ordered delivery: a lease covers the messages from a partition's cursor on, and a partition has one lease at a time.
 
 mod claim;
+pub(crate) mod own_leases;
 mod settle;
 
 pub(crate) use claim::{ClaimPlan, Reservation};

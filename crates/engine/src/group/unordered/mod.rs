@@ -9,12 +9,14 @@ mod closed;
 mod leases;
 mod range_state;
 mod ranges;
+mod receipts;
 mod select;
 mod settle;
 
 pub(crate) use classify::{Aim, Classified, Classifier, Held, spans_of};
 pub(crate) use leases::LeaseView;
 pub(crate) use ranges::OpenRanges;
+pub(crate) use receipts::settle_receipt;
 pub(super) use select::Selector;
 pub(crate) use select::{Selected, Selection};
 pub(crate) use settle::{HeldMessages, RangeSettlement, Settlements};

@@ -109,7 +109,7 @@ impl Handover {
     fn deliver(self, session: &Session, landed: Landed) -> Option<Delivery> {
         let segment = Segment { created_at: landed.created_at, ..self.segment.clone() };
         let messages = self.reservation.messages_of(&segment);
-        let lease = matches!(self.standby.terms, Terms::Lease { .. }).then_some(self.lease);
+        let lease = self.standby.terms.is_lease().then_some(self.lease);
         let ending = lease.map_or(ClaimEnding::Free, |lease| ClaimEnding::Leased {
             lease: lease.id,
             messages: session.lease_cache.remember(lease.id, &messages),
@@ -135,7 +135,8 @@ impl Handover {
 }
 
 fn delivery_of(HandedOver { reservation, lease, messages, segment, room }: HandedOver) -> Delivery {
-    Delivery { lease, runs: vec![Run::ordered(&reservation, messages, vec![segment])], room }
+    let claimed_at = segment.created_at;
+    Delivery { lease, runs: vec![Run::ordered(&reservation, messages, vec![segment], claimed_at)], room }
 }
 
 /// The pop's side. It leaves the line when it is dropped. If that is just after its messages were sent to it, they are

@@ -58,6 +58,7 @@ pub(in crate::ops) struct OrderedClaim {
 struct PlannedDelivery {
     slot: usize,
     run: Run,
+    planned_at: Time,
 }
 
 /// Moves a cursor past messages that are not for its group.
@@ -120,7 +121,7 @@ impl OrderedClaim {
                 None => Ok(Claimed::Nothing),
             };
         }
-        let lease = matches!(self.terms, Terms::Lease { .. }).then_some(lease);
+        let lease = self.terms.is_lease().then_some(lease);
         Ok(Claimed::Delivery(Delivery { lease, runs, room: read.room }))
     }
 
@@ -144,8 +145,8 @@ impl OrderedClaim {
         }
         match reservation.plan(&read.segments, now) {
             ClaimPlan::Deliver(messages) => {
-                let run = Run::ordered(reservation, messages, read.segments);
-                plans.deliveries.push(PlannedDelivery { slot: index, run });
+                let run = Run::ordered(reservation, messages, read.segments, now);
+                plans.deliveries.push(PlannedDelivery { slot: index, run, planned_at: now });
             }
             ClaimPlan::Skip(update) => plans.skips.push(PlannedSkip { slot: index, update }),
             ClaimPlan::DeadLetter(update, letter) => {
@@ -170,10 +171,9 @@ impl OrderedClaim {
         deliveries: Vec<PlannedDelivery>,
         skips: Vec<PlannedSkip>,
     ) -> Result<Vec<Run>> {
-        let now = session.now();
         let mut updates = Vec::with_capacity(deliveries.len() + skips.len());
-        for PlannedDelivery { slot, run } in &deliveries {
-            updates.push(self.slots[*slot].reservation.deliver(&run.messages, lease.id, self.terms, now));
+        for PlannedDelivery { slot, run, planned_at } in &deliveries {
+            updates.push(self.slots[*slot].reservation.deliver(&run.messages, lease.id, self.terms, *planned_at));
         }
         updates.extend(skips.iter().map(|skip| skip.update.clone()));
         let outcomes = session.committer.update_cursors(updates).await?;
@@ -184,13 +184,13 @@ impl OrderedClaim {
             self.slots[skip.slot].end_with(*outcome, now);
         }
         let mut runs = Vec::with_capacity(deliveries.len());
-        for (PlannedDelivery { slot, run }, outcome) in deliveries.into_iter().zip(delivery_outcomes) {
+        for (PlannedDelivery { slot, run, .. }, outcome) in deliveries.into_iter().zip(delivery_outcomes) {
             let slot = &mut self.slots[slot];
             slot.end_with(*outcome, now);
             if !outcome.is_applied() {
                 continue;
             }
-            if let Terms::Lease { .. } = self.terms {
+            if self.terms.is_lease() {
                 let messages = session.lease_cache.remember(lease.id, &run.messages);
                 slot.ending = ClaimEnding::Leased { lease: lease.id, messages, is_worker: self.is_worker };
             }

@@ -51,7 +51,7 @@ where
 }
 
 /// If this fails, the lease runs out instead. With `autoAck` the messages are then not delivered at all.
-pub(super) async fn hand_back(session: &Session, unwanted: Delivery) {
+pub(in crate::ops) async fn hand_back(session: &Session, unwanted: Delivery) {
     let undo = unwanted.undo();
     let _ = session.committer.update_cursors(undo.cursor_updates).await;
     update_ranges(session, undo.range_updates).await;

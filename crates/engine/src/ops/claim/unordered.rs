@@ -82,7 +82,7 @@ impl UnorderedClaim {
         if runs.is_empty() {
             return self.otherwise.0;
         }
-        let lease = matches!(self.terms, Terms::Lease { .. }).then_some(self.lease);
+        let lease = self.terms.is_lease().then_some(self.lease);
         Ok(Claimed::Delivery(Delivery { lease, runs, room: read.room }))
     }
 
@@ -113,7 +113,7 @@ impl UnorderedClaim {
 
     fn tenure(&self, pick: &Pick, began_at: Time) -> Tenure {
         let seconds = match self.terms {
-            Terms::Lease { seconds: Some(seconds) } => seconds,
+            Terms::Lease { seconds: Some(seconds) } | Terms::OwnLeases { seconds } => seconds,
             Terms::Lease { seconds: None } | Terms::AutoAck => pick.selection.queue.options.lease_time,
         };
         Tenure { lease: self.lease.id, began_at, until: began_at.plus(seconds.into()) }
@@ -201,7 +201,7 @@ impl UnorderedClaim {
         for Pick { group, selection, held, classified, segments } in std::mem::take(&mut self.picks) {
             let longest_wait = classified.iter().map(|one| one.longest_wait).fold(0.0, f64::max);
             let Some(run) = Run::unordered(&selection, &held, classified, segments, self.terms) else { continue };
-            if let Terms::Lease { .. } = self.terms {
+            if self.terms.is_lease() {
                 let remembered = session.lease_cache.remember(self.lease.id, &run.messages);
                 let ranges: Vec<RangeId> = held.iter().map(|held| held.range.key.id).collect();
                 group.change(session.now(), |state| {

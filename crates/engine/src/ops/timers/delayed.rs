@@ -8,7 +8,9 @@ use uuid::Uuid;
 
 use crate::append::{Duplicates, Message, Placed, sort_by_partition};
 use crate::error::Result;
-use crate::model::{Commit, EarlierTimer, Frame, Frames, Segment, Span, Timer, TimerChange, TimerKind, TimerName};
+use crate::model::{
+    Commit, EarlierTimer, Frame, Frames, IfMissing, Segment, Span, Timer, TimerChange, TimerKind, TimerName,
+};
 use crate::ops::drafts::WholeDraft;
 use crate::retry::{Retries, until_uncontended};
 use crate::session::Session;
@@ -55,12 +57,21 @@ enum Fate {
     Stored(Placed),
 }
 
-pub(crate) async fn push_later(session: &Session, delayed: &[Delayed<'_>]) -> Result<Vec<Deferred>> {
-    until_uncontended(|retries| try_push_later(session, delayed, retries)).await
+pub(crate) async fn push_later(
+    session: &Session,
+    delayed: &[Delayed<'_>],
+    if_missing: IfMissing,
+) -> Result<Vec<Deferred>> {
+    until_uncontended(|retries| try_push_later(session, delayed, if_missing, retries)).await
 }
 
-async fn try_push_later(session: &Session, delayed: &[Delayed<'_>], retries: Retries) -> Result<Vec<Deferred>> {
-    let draft = DelayedDraft::new(session, delayed, &retries).await?;
+async fn try_push_later(
+    session: &Session,
+    delayed: &[Delayed<'_>],
+    if_missing: IfMissing,
+    retries: Retries,
+) -> Result<Vec<Deferred>> {
+    let draft = DelayedDraft::new(session, delayed, if_missing, &retries).await?;
     let own_ids = draft.own_ids_of_stored(session).await?;
     let timer_changes = draft.timers.iter().cloned().map(TimerChange::Set).collect();
     let outcomes = session.committer.commit(Commit { timer_changes, ..Commit::whole() }).await?;
@@ -72,12 +83,17 @@ async fn try_push_later(session: &Session, delayed: &[Delayed<'_>], retries: Ret
 }
 
 impl DelayedDraft {
-    pub(in crate::ops) async fn new(session: &Session, delayed: &[Delayed<'_>], retries: &Retries) -> Result<Self> {
+    pub(in crate::ops) async fn new(
+        session: &Session,
+        delayed: &[Delayed<'_>],
+        if_missing: IfMissing,
+        retries: &Retries,
+    ) -> Result<Self> {
         let mut draft = Self::default();
         if delayed.is_empty() {
             return Ok(draft);
         }
-        let parts = sort_by_partition(&Vec::from_iter(delayed.iter().map(|one| one.message)))?;
+        let parts = sort_by_partition(&Vec::from_iter(delayed.iter().map(|one| one.message)), if_missing)?;
         let stored = WholeDraft::new(session, &parts, Duplicates::Drop, retries).await?.stored();
         drop(parts);
 
@@ -146,7 +162,7 @@ impl DelayedDraft {
 impl Delayed<'_> {
     fn timer(&self) -> Timer {
         let Message { tenant, queue, partition, frame } = self.message;
-        let id = Uuid::new_v4();
+        let id = frame.own_id().unwrap_or_else(Uuid::new_v4);
         let key = String::from_utf8_lossy(frame.transaction_id).into_owned();
         Timer {
             name: TimerName { tenant, queue: queue.to_owned(), key },

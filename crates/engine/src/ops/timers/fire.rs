@@ -13,7 +13,7 @@ use crate::append::{Duplicates, Message, sort_by_partition};
 use crate::calendar::Calendar;
 use crate::error::{Error, Result};
 use crate::memory::{Purpose, Room, SMALL_BYTES};
-use crate::model::{Commit, Frame, Lane, LaneDue, Tick, TimerKind};
+use crate::model::{Commit, Frame, IfMissing, Lane, LaneDue, Tick, TimerKind};
 use crate::ops::drafts::WholeDraft;
 use crate::retry::Retries;
 use crate::session::Session;
@@ -146,7 +146,7 @@ async fn tick(session: &Session, DueSchedule { id, schedule }: &DueSchedule) -> 
 
 /// A conflict may mean that a head was out of date, so the second try reads them all again.
 async fn append(session: &Session, messages: &[Message<'_>], duplicates: Duplicates<'_>, rest: Commit) -> Result<()> {
-    let parts = sort_by_partition(messages)?;
+    let parts = sort_by_partition(messages, IfMissing::Create)?;
     let mut retries = Retries::default();
     loop {
         let draft = WholeDraft::new(session, &parts, duplicates, &retries).await?;

@@ -4,7 +4,7 @@ use freshq_protocol::{State, Time};
 
 use super::tables::{Entry, Tables};
 use crate::model::{
-    Cursor, CursorKey, GroupId, GroupRecord, NewQueue, PartitionId, Queue, QueueId, QueueRecord, Subscription,
+    Cursor, CursorKey, GroupId, GroupRecord, Labels, NewQueue, PartitionId, Queue, QueueId, QueueRecord, Subscription,
 };
 use crate::storage::types::{SeekTarget, StorageError, StorageResult};
 
@@ -35,6 +35,7 @@ impl Tables {
             options: new.options.clone(),
             ordered: true,
             paused: false,
+            labels: Labels::new(),
             revision: 0,
             listed: new.listed,
             created_at: self.now,
@@ -58,6 +59,7 @@ impl Tables {
             task: new.task.to_owned(),
             options: new.options.clone(),
             ordered: new.ordered,
+            labels: new.labels.unwrap_or(&old.labels).clone(),
             ..old.clone()
         };
         if configured != old {

@@ -1,3 +1,5 @@
+use freshq_protocol::Time;
+
 use super::tables::{Entry, Log, Tables};
 use crate::model::{Offset, QueueId};
 use crate::storage::types::{Expiry, IdRun, OldestMessage, SweepPlace};
@@ -6,6 +8,12 @@ impl Tables {
     pub(super) fn oldest_message(&self, queue: QueueId) -> Option<OldestMessage> {
         let created_at = self.logs_of(queue).filter_map(sweep_place).min()?.oldest;
         Some(OldestMessage { queue, created_at })
+    }
+
+    pub(super) fn forget_ids(&mut self, queue: QueueId, created_before: Time) {
+        for log in self.logs.values_mut().filter(|log| log.partition.queue == queue) {
+            log.spent.retain(|run| run.created_at >= created_before);
+        }
     }
 
     /// One step takes one partition.

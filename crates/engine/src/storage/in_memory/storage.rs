@@ -11,8 +11,8 @@ use super::link::{Direct, Fate, Link, Trip};
 use super::tables::{Discovery, Tables};
 use crate::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
-    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
-    Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    IdOwner, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
+    Schedule, Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use crate::storage::contract::Storage;
 use crate::storage::types::{
@@ -149,6 +149,10 @@ impl Storage for MemoryStorage {
             spans.iter().map(|span| read(span).unwrap_or_default()).collect()
         })
         .await
+    }
+
+    async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>> {
+        self.call(|tables| ids.iter().map(|id| tables.id_owner(queue, *id)).collect()).await
     }
 
     async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>> {
@@ -356,6 +360,10 @@ impl Storage for MemoryStorage {
     async fn dead_letters(&self, ids: &[DeadLetterId]) -> StorageResult<Vec<DeadLetter>> {
         self.call(|tables| tables.dead_letters.values().filter(|letter| ids.contains(&letter.id)).cloned().collect())
             .await
+    }
+
+    async fn forget_ids(&self, epoch: Epoch, queue: QueueId, created_before: Time) -> StorageResult<()> {
+        self.call_in(epoch, |tables| tables.forget_ids(queue, created_before)).await
     }
 
     async fn oldest_messages(&self, queues: &[QueueId]) -> StorageResult<Vec<OldestMessage>> {

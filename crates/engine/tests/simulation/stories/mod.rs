@@ -6,8 +6,10 @@ mod deletion;
 mod pipeline;
 mod poison;
 mod pushing;
+mod receipts;
 mod retention;
 mod seeking;
+mod sending;
 mod starting;
 mod timers;
 
@@ -24,8 +26,10 @@ pub(crate) async fn tell_some(world: &World) {
         pipeline::tell(world).boxed_local(),
         poison::tell(world).boxed_local(),
         pushing::tell(world).boxed_local(),
+        receipts::tell(world).boxed_local(),
         retention::tell(world).boxed_local(),
         seeking::tell(world).boxed_local(),
+        sending::tell(world).boxed_local(),
         starting::tell(world).boxed_local(),
         timers::tell(world).boxed_local(),
     ];

@@ -1,4 +1,5 @@
 use freshq_client::Client;
+use reqwest::header::{AUTHORIZATION, HeaderMap};
 use uuid::Uuid;
 
 use crate::output::Output;
@@ -34,6 +35,23 @@ impl Connection {
             .into_iter()
             .zip(values)
             .filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// The first broker's URL.
+    pub(crate) fn endpoint(&self) -> &str {
+        self.url.split(',').next().unwrap_or_default().trim()
+    }
+
+    /// For requests that `Client` does not make, with the same token and tenant.
+    pub(crate) fn plain_http(&self) -> anyhow::Result<reqwest::Client> {
+        let mut headers = HeaderMap::new();
+        if let Some(token) = &self.token {
+            headers.insert(AUTHORIZATION, format!("Bearer {}", token.trim()).parse()?);
+        }
+        if let Some(tenant) = self.tenant {
+            headers.insert("x-queen-tenant", tenant.to_string().parse()?);
+        }
+        Ok(reqwest::Client::builder().no_proxy().default_headers(headers).build()?)
     }
 
     pub(crate) fn client(&self) -> anyhow::Result<Client> {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use freshq_broker::{Config, Role, mint_token};
+use freshq_broker::{AccessKey, Config, Role, mint_access_key, mint_token};
 use uuid::Uuid;
 
 use crate::{input, output, units};
@@ -10,12 +10,16 @@ use crate::{input, output, units};
 /// Make a token for a broker with authentication on
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  freshq token --config freshq.toml --role write-only --subject checkout --expires-in 30d"
+    after_help = "Examples:\n  freshq token --config freshq.toml --role write-only --subject checkout --expires-in 30d\n  \
+                  export $(freshq token --sqs --role read-write)"
 )]
 pub(crate) struct Token {
     /// write-only, read-only, read-write or admin
     #[arg(long, value_parser = role)]
     role: Role,
+    /// Make an access key and its secret for SQS clients, as the two variables that they read
+    #[arg(long, conflicts_with = "private_key")]
+    sqs: bool,
     /// Comes back as producerSub on the messages that the token pushes
     #[arg(long)]
     subject: Option<String>,
@@ -48,6 +52,11 @@ impl Token {
         let auth = config
             .auth
             .context("there is no key to sign with: pass --auth-secret, or a --config with an [auth] table")?;
+        if self.sqs {
+            let AccessKey { key, secret } =
+                mint_access_key(&auth, self.role, self.subject.as_deref(), self.tenant, self.expires_in)?;
+            return output::print(format!("AWS_ACCESS_KEY_ID={key}\nAWS_SECRET_ACCESS_KEY={secret}"));
+        }
         let private_key = self.private_key.as_deref().map(input::text).transpose()?;
         let private_key = private_key.as_deref().map(str::as_bytes);
         output::print(mint_token(&auth, private_key, self.role, self.subject.as_deref(), self.tenant, self.expires_in)?)

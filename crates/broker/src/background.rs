@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
 use crate::error::Result;
+use crate::moves;
 use crate::promises::{Monitor, Webhook};
 use crate::services::Services;
 use crate::upkeep::{self, JournalTrimmer};
@@ -42,6 +43,7 @@ pub(crate) fn start(services: &Arc<Services>) -> JoinSet<()> {
     loops.supervise("sending wake-ups", send_wakeups);
     loops.supervise("hearing wake-ups", hear_wakeups);
     loops.supervise("log", log_figures);
+    loops.supervise("moves", moves::keep_running);
     loops.supervise("retention", retention);
     loops.supervise("trash", empty_trash);
     loops.supervise("statistics", fold_statistics);

@@ -9,8 +9,9 @@
 //! | `promises` | Measures each group, decides what its promise needs, and gathers the facts for its diagnosis |
 //! | `upkeep` | The chores of the leading broker |
 //! | `services` | All those parts, as a request reaches them |
+//! | `moves` | Runs the tasks that move messages between queues |
 //! | `views` | What people look at, as typed values |
-//! | `front` | The thin edges: HTTP itself, Queen's protocol and the dashboard |
+//! | `front` | The thin edges: HTTP itself, Queen's protocol, SQS's and the dashboard |
 //! | `background`, `broker` | The supervised loops; start and stop |
 
 mod admission;
@@ -21,12 +22,13 @@ mod config;
 mod error;
 mod front;
 mod ids;
+mod moves;
 mod promises;
 mod services;
 mod telemetry;
 mod upkeep;
 mod views;
 
-pub use auth::{AuthConfig, Role, mint_token};
+pub use auth::{AccessKey, AuthConfig, Role, mint_access_key, mint_token};
 pub use broker::Broker;
 pub use config::Config;

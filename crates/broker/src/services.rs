@@ -5,6 +5,7 @@ use anyhow::Context;
 use freshq_engine::Engine;
 use freshq_engine::storage::{StorageError, StorageResult};
 use freshq_store::Store;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +28,8 @@ pub(crate) struct Services {
     pub(crate) telemetry: Arc<Telemetry>,
     /// None while authentication is off.
     pub(crate) verifier: Option<Verifier>,
+    /// Notified when a task that moves messages may lack a runner.
+    pub(crate) moves_wanted: Notify,
     pub(crate) stopping: CancellationToken,
 }
 
@@ -48,6 +51,7 @@ impl Services {
             promises: Promises::join(&engine, &store, sources, config.alert_webhook.is_some()).await?,
             gatekeeper,
             telemetry,
+            moves_wanted: Notify::new(),
             stopping: CancellationToken::new(),
             config,
             store,

@@ -11,8 +11,10 @@ use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
 
-use self::load::{Faults, Load, Measured, Order, Phase};
+use self::load::{Faults, Load, MOST_IN_A_BATCH, Measured, Order, Phase, SqsClient};
 use super::doctor::four_numbers;
 use crate::connection::Common;
 use crate::output::{amount, bytes, seconds};
@@ -30,7 +32,10 @@ const LATENCY_LOAD: f64 = 0.5;
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  freshq bench --batch 100 --sample orders.jsonl\n  freshq bench --count 10M --retention 30s\n  \
-                  freshq bench --unordered --batch 1"
+                  freshq bench --unordered --batch 1\n  freshq bench --sqs",
+    mut_arg("batch", |arg| default_through_sqs(arg, "10")),
+    mut_arg("pop_batch", |arg| default_through_sqs(arg, "10")),
+    mut_arg("consumers", |arg| default_through_sqs(arg, "32")),
 )]
 pub(crate) struct Bench {
     /// Payloads to send, as JSON Lines [default: made-up events of 250 bytes]
@@ -53,10 +58,22 @@ pub(crate) struct Bench {
     /// Use an unordered queue, whose one partition all consumers share
     #[arg(long, conflicts_with_all = ["partitions", "scatter"])]
     unordered: bool,
+    /// Load a standard queue through SQS, after the same load in the native protocol
+    ///
+    /// It makes 10 the default for --batch and --pop-batch, and 32 for --consumers.
+    #[arg(long, group = "through_sqs", conflicts_with_all = ["groups", "unordered", "partitions", "scatter"])]
+    sqs: bool,
+    /// The same for a FIFO queue, with a message group for each partition
+    #[arg(long, group = "through_sqs", conflicts_with_all = ["groups", "unordered"])]
+    sqs_fifo: bool,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
     common: Common,
+}
+
+fn default_through_sqs(arg: clap::Arg, value: &'static str) -> clap::Arg {
+    arg.default_value_if("sqs", "true", value).default_value_if("sqs_fifo", "true", value)
 }
 
 #[derive(Serialize)]
@@ -64,6 +81,9 @@ pub(crate) struct Bench {
 struct Report {
     /// Messages a second, each acked by every group.
     rate: f64,
+    /// With SQS, the rate of the same load in the native protocol.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    native_rate: Option<f64>,
     is_ceiling: bool,
     /// The rate at which the latencies were measured.
     latency_rate: f64,
@@ -95,13 +115,33 @@ struct Percentiles {
 impl Bench {
     pub(crate) async fn run(mut self) -> Result<()> {
         let payloads = self.sample.as_deref().map_or_else(|| Ok(sample::events()), sample::read)?;
-        let payload_bytes = sample::mean_bytes(&payloads);
+        let is_through_sqs = self.sqs || self.sqs_fifo;
+        let fits_sqs = self.shape.batch.max(self.shape.pop_batch) <= MOST_IN_A_BATCH;
+        ensure!(fits_sqs || !is_through_sqs, "SQS allows at most {MOST_IN_A_BATCH} for --batch and --pop-batch");
+        self.unordered |= self.sqs;
         if self.unordered {
             self.shape.partitions = 1;
         }
-        let order = if self.unordered { Order::Unordered } else { Order::ByPartition };
-        let load = Load::new(self.common.connection.client()?, self.shape, order, payloads);
         let stop = signals::stop_token()?;
+        let mut report = self.run_load(None, &payloads, &stop).await?;
+        if is_through_sqs && report.faults == Faults::default() {
+            let sqs = SqsClient::new(&self.common.connection)?;
+            report = Report { native_rate: Some(report.rate), ..self.run_load(Some(sqs), &payloads, &stop).await? };
+        }
+        self.common.output.show(&report, Report::text)?;
+        ensure!(report.faults == Faults::default(), "the check of the messages failed");
+        Ok(())
+    }
+
+    async fn run_load(
+        &self,
+        sqs: Option<SqsClient>,
+        payloads: &[Box<RawValue>],
+        stop: &CancellationToken,
+    ) -> Result<Report> {
+        let payload_bytes = sample::mean_bytes(payloads);
+        let order = if self.unordered { Order::Unordered } else { Order::ByPartition };
+        let load = Load::new(self.common.connection.client()?, sqs, self.shape, order, payloads.to_vec());
         // Also shows early whether the token may delete the queue afterwards.
         let before = load.client.capacity().await?.database;
         self.create_queue(&load).await?;
@@ -117,10 +157,7 @@ impl Bench {
         while load.client.delete_queue(&load.queue).await? {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        let report = outcome?;
-        self.common.output.show(&report, Report::text)?;
-        ensure!(report.faults == Faults::default(), "the check of the messages failed");
-        Ok(())
+        outcome
     }
 
     async fn create_queue(&self, load: &Load) -> Result<()> {
@@ -130,6 +167,10 @@ impl Bench {
             completed_retention_seconds: self.retention.map_or(0, |kept| kept.as_secs().max(1) as u32),
             ..QueueOptions::default()
         };
+        // Its options are then replaced too, so that both protocols meet the same queue.
+        if let Some(sqs) = &load.sqs {
+            sqs.create_queue(&load.queue, load.order).await?;
+        }
         match load.order {
             // `configure` also works against a broker of release 1, but its options cannot say `ordered`.
             Order::ByPartition => load.client.configure(&load.queue, &options).await?,
@@ -169,6 +210,7 @@ impl Bench {
             info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).map(|(_, name)| name);
         Ok(Report {
             rate,
+            native_rate: None,
             is_ceiling: self.rate.is_none(),
             latency_rate,
             push_millis: Percentiles::of(&push_micros),
@@ -247,6 +289,7 @@ impl Report {
         let fsync = if database.fsync { "on" } else { "OFF" };
         let lines = [
             (if self.is_ceiling { "Ceiling" } else { "Rate" }, format!("{} messages a second", amount(self.rate))),
+            ("Native", self.native_rate.map(|native| self.compared_with(native)).unwrap_or_default()),
             ("Latency", format!("from intended send times, at {} a second", amount(self.latency_rate))),
             ("  to commit", self.push_millis.text()),
             ("  to delivery", self.delivery_millis.text()),
@@ -277,6 +320,15 @@ impl Report {
             ),
             ("This machine", format!("{} cores, {}", self.cores, self.processor)),
         ];
-        lines.map(|(label, text)| format!("{label:<15}{text}")).join("\n")
+        let given = lines.into_iter().filter(|(_, text)| !text.is_empty());
+        Vec::from_iter(given.map(|(label, text)| format!("{label:<15}{text}"))).join("\n")
+    }
+
+    fn compared_with(&self, native_rate: f64) -> String {
+        format!(
+            "{} messages a second, of which SQS reaches {:.0}%",
+            amount(native_rate),
+            100.0 * self.rate / native_rate
+        )
     }
 }

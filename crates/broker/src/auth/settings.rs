@@ -19,6 +19,8 @@ pub struct AuthConfig {
     pub(super) audience: Option<String>,
     /// `tenant` by default.
     pub(super) tenant_claim: Option<String>,
+    /// What access keys are derived from. With an HMAC algorithm, it is the secret of the tokens by default.
+    pub(super) access_key_secret: Option<String>,
 }
 
 impl AuthConfig {

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::access_key::AccessKeys;
 use super::caller::{Caller, Role};
 use super::settings::AuthConfig;
 use crate::error::{Error, Result};
@@ -27,6 +28,8 @@ pub(crate) struct Verifier {
     validation: Validation,
     tenant_claim: String,
     keys: Keys,
+    /// None if there is no secret to derive them from.
+    pub(crate) access_keys: Option<AccessKeys>,
 }
 
 enum Keys {
@@ -53,7 +56,12 @@ impl Verifier {
             }
             None => Keys::Fixed(fixed_key(auth)?),
         };
-        Ok(Self { validation: validation(auth), tenant_claim: auth.tenant_claim().to_owned(), keys })
+        Ok(Self {
+            validation: validation(auth),
+            tenant_claim: auth.tenant_claim().to_owned(),
+            keys,
+            access_keys: AccessKeys::new(auth)?,
+        })
     }
 
     pub(crate) async fn fetch_keys(&self) -> anyhow::Result<()> {

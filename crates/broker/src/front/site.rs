@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use tokio::net::TcpListener;
 
 use super::http::{self, Route, Router, content};
-use super::{dashboard, queen};
+use super::{dashboard, queen, sqs};
 use crate::services::Services;
 
 pub(crate) async fn serve(services: &Arc<Services>, listener: TcpListener) {
@@ -23,5 +23,5 @@ pub(crate) async fn serve(services: &Arc<Services>, listener: TcpListener) {
     routes.push(Route::new("GET /openapi.json", "This document", serve_document).open());
     document.get_or_init(|| http::openapi::document(&routes).to_string().into());
 
-    http::serve(services, Router::new(routes, queen::unknown_route), listener).await;
+    http::serve(services, Router::new(routes, queen::unknown_route), sqs::GATEWAY, listener).await;
 }

@@ -2,13 +2,14 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use freshq_engine::model::{IdMap, Queue, QueueId};
-use freshq_engine::{Group, Session, pacing_groups};
+use freshq_engine::{Group, Session, Storage, pacing_groups};
 use freshq_protocol::{HeldBack, MessageCounts, QUEUE_MODE, QueueSummary, SegmentCounts, Time};
 use freshq_store::QueueSize;
 use uuid::Uuid;
 
 use crate::error::Result;
 use crate::ids;
+use crate::promises::due_backlogs;
 use crate::services::Services;
 
 /// The tenant's queues, newest first, without those that have only been popped.
@@ -118,4 +119,32 @@ fn furthest_behind(groups: &[Arc<Group>], now: Time) -> Option<HeldBack> {
         partition: oldest.partition.to_string(),
         oldest_seconds: now.since(oldest.since),
     })
+}
+
+/// What queue mode has still to do in a queue, without the queue's timers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueueModeCounts {
+    pub(crate) ready: u64,
+    /// Leased, or resting before a retry.
+    pub(crate) held: u64,
+    /// Held back by `delayedProcessing`.
+    pub(crate) not_due: u64,
+}
+
+pub(crate) async fn queue_mode_counts(
+    services: &Services,
+    session: &Session,
+    queue: QueueId,
+) -> Result<QueueModeCounts> {
+    let groups = session.scanned_groups(|| Vec::from_iter(session.catalog().group_named(queue, QUEUE_MODE))).await?;
+    let Some(whole) = groups.first().map(|group| group.backlog()) else {
+        return Ok(QueueModeCounts { ready: services.store.retained_messages(queue).await?, ..Default::default() });
+    };
+    let held = whole.leased + whole.resting;
+    let waiting = whole.depth - held;
+    if groups[0].queue().options.delayed_processing == 0 {
+        return Ok(QueueModeCounts { ready: waiting, held, not_due: 0 });
+    }
+    let ready = due_backlogs(session, &groups).await?[0].depth.saturating_sub(whole.leased).min(waiting);
+    Ok(QueueModeCounts { ready, held, not_due: waiting - ready })
 }

@@ -1,6 +1,7 @@
 //! The load behind `freshq bench`: open-loop producers, consumers that ack, and a check of every message.
 
 mod check;
+mod sqs;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,6 +20,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub(crate) use check::Faults;
 use check::{Check, Stamp};
+use sqs::Planned;
+pub(crate) use sqs::{MOST_IN_A_BATCH, SqsClient};
 
 use crate::sample::Shape;
 
@@ -35,6 +38,8 @@ pub(crate) enum Order {
 
 pub(crate) struct Load {
     pub(crate) client: Client,
+    /// If it is set, the messages go through this and not through `client`.
+    pub(crate) sqs: Option<SqsClient>,
     pub(crate) queue: String,
     shape: Shape,
     pub(crate) order: Order,
@@ -78,15 +83,23 @@ fn histogram() -> Histogram<u64> {
 }
 
 impl Load {
-    pub(crate) fn new(client: Client, shape: Shape, order: Order, payloads: Vec<Box<RawValue>>) -> Arc<Self> {
+    pub(crate) fn new(
+        client: Client,
+        sqs: Option<SqsClient>,
+        shape: Shape,
+        order: Order,
+        payloads: Vec<Box<RawValue>>,
+    ) -> Arc<Self> {
         let streams = shape.partitions.max(shape.producers) as u32;
         let producer = |first| {
             let streams = (first..streams).step_by(shape.producers as usize).map(|stream| (stream, 0)).collect();
             Producer { streams, turn: 0, payload: fastrand::usize(..payloads.len()) }.into()
         };
+        let suffix = if sqs.is_some() && order == Order::ByPartition { ".fifo" } else { "" };
         Arc::new(Self {
             client,
-            queue: format!("freshq-bench-{:08x}", fastrand::u32(..)),
+            sqs,
+            queue: format!("freshq-bench-{:08x}{suffix}", fastrand::u32(..)),
             origin: Instant::now(),
             producers: (0..shape.producers as u32).map(producer).collect(),
             pushed: AtomicU64::new(0),
@@ -119,14 +132,31 @@ impl Load {
             ..PopQuery::default()
         };
         loop {
-            let messages = self.client.pop(&self.queue, &query).await?;
-            let stamps = messages.iter().map(|message| Stamp::read(&message.transaction_id));
-            self.check.lock().see(group, stamps, self.origin.elapsed().as_micros() as u64);
-            let results =
-                self.client.ack(messages.iter().map(|message| message.ack(AckStatus::Completed)).collect()).await?;
-            self.acked.fetch_add(results.iter().filter(|result| result.success).count() as u64, Relaxed);
+            let acked = match &self.sqs {
+                Some(sqs) => self.receive_and_delete(sqs, group).await?,
+                None => self.pop_and_ack(&query, group).await?,
+            };
+            self.acked.fetch_add(acked as u64, Relaxed);
             self.progress.notify_waiters();
         }
+    }
+
+    async fn pop_and_ack(&self, query: &PopQuery, group: usize) -> Result<usize> {
+        let messages = self.client.pop(&self.queue, query).await?;
+        self.see(group, messages.iter().map(|message| Stamp::read(&message.transaction_id)));
+        let results =
+            self.client.ack(messages.iter().map(|message| message.ack(AckStatus::Completed)).collect()).await?;
+        Ok(results.iter().filter(|result| result.success).count())
+    }
+
+    async fn receive_and_delete(&self, sqs: &SqsClient, group: usize) -> Result<usize> {
+        let messages = sqs.receive(&self.queue, self.shape.pop_batch).await?;
+        self.see(group, messages.iter().map(|message| message.stamp()));
+        sqs.delete(&self.queue, &messages).await
+    }
+
+    fn see(&self, group: usize, stamps: impl Iterator<Item = Stamp>) {
+        self.check.lock().see(group, stamps, self.origin.elapsed().as_micros() as u64);
     }
 
     /// Produces, and then waits for the consumers.
@@ -193,21 +223,32 @@ impl Load {
                 sleep_until(intended).await;
             }
             let messages = producer.next(&self, count, (intended - self.origin).as_micros() as u64);
-            while let Err(error) = self.client.push(&self.queue, &messages).await {
-                let freshq_client::Error::Refused { retry_after: Some(pause), .. } = error else {
-                    return Err(error.into());
-                };
-                sleep(pause).await;
+            match &self.sqs {
+                Some(sqs) => sqs.send(&self.queue, self.order, &messages).await?,
+                None => self.push(messages).await?,
             }
             self.pushed.fetch_add(count, Relaxed);
             self.push_micros.lock().saturating_record(intended.elapsed().as_micros() as u64);
         }
         Ok(())
     }
+
+    async fn push(&self, planned: Vec<Planned<'_>>) -> Result<()> {
+        let outgoing =
+            |one: Planned<'_>| Outgoing::from(one.payload.to_owned()).partition(one.partition).id(one.stamp.write());
+        let messages = Vec::from_iter(planned.into_iter().map(outgoing));
+        while let Err(error) = self.client.push(&self.queue, &messages).await {
+            let freshq_client::Error::Refused { retry_after: Some(pause), .. } = error else {
+                return Err(error.into());
+            };
+            sleep(pause).await;
+        }
+        Ok(())
+    }
 }
 
 impl Producer {
-    fn next(&mut self, load: &Load, count: u64, micros: u64) -> Vec<Outgoing> {
+    fn next<'a>(&mut self, load: &'a Load, count: u64, micros: u64) -> Vec<Planned<'a>> {
         let messages = (0..count).map(|index| {
             if load.shape.scatter || index == 0 {
                 self.turn = (self.turn + 1) % self.streams.len();
@@ -216,7 +257,7 @@ impl Producer {
             let (stream, sequence) = &mut self.streams[self.turn];
             let stamp = Stamp { stream: *stream, sequence: std::mem::replace(sequence, *sequence + 1), micros };
             let partition = (u64::from(*stream) % load.shape.partitions).to_string();
-            Outgoing::from(load.payloads[self.payload].clone()).partition(partition).id(stamp.write())
+            Planned { stamp, partition, payload: &load.payloads[self.payload] }
         });
         messages.collect()
     }

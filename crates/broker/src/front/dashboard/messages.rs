@@ -97,6 +97,7 @@ fn in_full(call: &Call, message: &StoredMessage) -> Markup {
             }
             h2 { "Payload" }
             pre.command { (message.payload.get()) }
+            @if let Some(headers) = &message.headers { h2 { "Headers" } pre.command { (headers.get()) } }
         }
     }
 }

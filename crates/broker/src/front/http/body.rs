@@ -7,9 +7,12 @@ use freshq_engine::{Memory, Purpose, Room, SMALL_BYTES};
 use freshq_protocol::limits::BODY_BYTES;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
+use hyper::header::EXPECT;
+use hyper::http::request::Parts;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::error::{Error, Result};
+use crate::services::Services;
 
 /// A body of up to this size is read before any room is reserved, since it takes no more than a connection's buffer.
 const UNRESERVED_BYTES: usize = 16 << 10;
@@ -24,6 +27,8 @@ const PUSHED_MESSAGE_BYTES: usize = 600;
 /// Messages cannot be counted before they have arrived, so until then each is taken to be this long.
 const GUESSED_MESSAGE_BYTES: usize = 200;
 const SETTINGS_BODY_BYTES: usize = 256 << 10;
+/// An escape takes up to six bytes for one.
+const SEND_BODY_BYTES: usize = 8 << 20;
 
 /// An upload that brings less than this in such a period loses its room, if another request is waiting for it.
 const PACE_BYTES: usize = 128 << 10;
@@ -37,6 +42,8 @@ pub(crate) enum BodyKind {
     Acks,
     Transaction,
     Push,
+    /// A push of a few messages, which together have at most 1 MiB before JSON's escapes.
+    Send,
 }
 
 impl BodyKind {
@@ -44,7 +51,7 @@ impl BodyKind {
         match self {
             Self::Settings | Self::Acks => Purpose::OtherRequests,
             Self::Transaction => Purpose::Transactions,
-            Self::Push => Purpose::Pushes,
+            Self::Push | Self::Send => Purpose::Pushes,
         }
     }
 
@@ -52,12 +59,16 @@ impl BodyKind {
         match self {
             Self::Settings | Self::Acks => Purpose::ArrivingOtherRequests,
             Self::Transaction => Purpose::ArrivingTransactions,
-            Self::Push => Purpose::ArrivingPushes,
+            Self::Push | Self::Send => Purpose::ArrivingPushes,
         }
     }
 
     fn limit(self) -> usize {
-        if self == Self::Settings { SETTINGS_BODY_BYTES } else { BODY_BYTES }
+        match self {
+            Self::Settings => SETTINGS_BODY_BYTES,
+            Self::Send => SEND_BODY_BYTES,
+            Self::Acks | Self::Transaction | Self::Push => BODY_BYTES,
+        }
     }
 
     /// The room for a body of this length, with about so many messages. Pushed messages count on top of their bytes, but
@@ -66,26 +77,34 @@ impl BodyKind {
         let plain = length + REQUEST_BYTES;
         match self {
             Self::Push => (plain + messages * PUSHED_MESSAGE_BYTES).min(SMALL_BYTES).max(plain),
-            Self::Settings | Self::Acks | Self::Transaction => plain,
+            Self::Settings | Self::Acks | Self::Transaction | Self::Send => plain,
         }
     }
 
     fn too_large(self) -> Error {
         let limit = match self {
             Self::Settings => format!("{} KiB", SETTINGS_BODY_BYTES >> 10),
-            _ => format!("{} MiB", BODY_BYTES >> 20),
+            _ => format!("{} MiB", self.limit() >> 20),
         };
         Error::TooLarge(format!("the body is larger than the limit of {limit}"))
     }
 }
 
 #[derive(Default)]
-pub(super) struct Body {
-    pub(super) bytes: Bytes,
-    pub(super) room: Option<Room>,
+pub(crate) struct Body {
+    pub(crate) bytes: Bytes,
+    pub(crate) room: Option<Room>,
 }
 
-pub(super) async fn read(memory: &Memory, kind: BodyKind, incoming: &mut Incoming, limit: Duration) -> Result<Body> {
+/// A push is refused before it is read, if the database is not keeping up.
+pub(crate) async fn receive(services: &Services, kind: BodyKind, incoming: &mut Incoming) -> Result<Body> {
+    if kind.purpose() == Purpose::Pushes {
+        services.gatekeeper.check_push_delay()?;
+    }
+    read(services.engine.memory(), kind, incoming, services.config.http.read_timeout).await
+}
+
+async fn read(memory: &Memory, kind: BodyKind, incoming: &mut Incoming, limit: Duration) -> Result<Body> {
     let declared = incoming.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX));
     if declared.is_some_and(|length| length > kind.limit()) {
         return Err(kind.too_large());
@@ -180,7 +199,7 @@ impl Upload<'_> {
             Some(declared) => self.kind.room_for(declared, declared / GUESSED_MESSAGE_BYTES),
             None if length <= MEDIUM_BYTES => MEDIUM_BYTES + REQUEST_BYTES,
             None if length + REQUEST_BYTES <= SMALL_BYTES => SMALL_BYTES,
-            None => BODY_BYTES + REQUEST_BYTES,
+            None => self.kind.limit() + REQUEST_BYTES,
         }
     }
 
@@ -231,9 +250,16 @@ impl Pace {
     }
 }
 
-/// Reads a body for a moment without keeping it. A client that is still sending would otherwise see a reset
-/// connection instead of its refusal.
-pub(super) async fn discard(incoming: &mut Incoming) {
+/// A client that is still sending would otherwise see a reset connection instead of its refusal.
+pub(crate) async fn discard_refused(head: &Parts, incoming: &mut Incoming) {
+    // A client that has asked whether to send its body is not sending it.
+    if !head.headers.contains_key(EXPECT) {
+        discard(incoming).await;
+    }
+}
+
+/// Reads a body for a moment without keeping it.
+async fn discard(incoming: &mut Incoming) {
     let _ = timeout(DISCARD_TIME, async { while let Some(Ok(_)) = incoming.frame().await {} }).await;
 }
 

@@ -64,11 +64,16 @@ impl Call {
         })
     }
 
+    pub(crate) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        self.body.json()
+    }
+}
+
+impl Body {
     /// No body counts as `{}`, which is how clients send that.
     pub(crate) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        in_proportion_to(self.body.bytes.len(), || {
-            let text =
-                str::from_utf8(&self.body.bytes).map_err(|error| Error::invalid("the body is not UTF-8", error))?;
+        in_proportion_to(self.bytes.len(), || {
+            let text = str::from_utf8(&self.bytes).map_err(|error| Error::invalid("the body is not UTF-8", error))?;
             parse_json(if text.is_empty() { "{}" } else { text }, "")
         })
     }

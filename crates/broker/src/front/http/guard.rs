@@ -26,7 +26,7 @@ impl Headers<'_> {
 }
 
 /// `role` is what the route needs, and is none if it is open to all.
-pub(super) async fn identify(services: &Services, role: Option<Role>, headers: &HeaderMap) -> Result<Caller> {
+pub(crate) async fn identify(services: &Services, role: Option<Role>, headers: &HeaderMap) -> Result<Caller> {
     let headers = Headers(headers);
     match &services.verifier {
         Some(verifier) => by_token(verifier, role, &headers).await,
@@ -41,13 +41,19 @@ async fn by_token(verifier: &Verifier, role: Option<Role>, headers: &Headers<'_>
     };
     let Some(role) = role else { return Ok(caller.unwrap_or_else(|_| Caller::stranger())) };
     let caller = caller?;
-    if headers.tenant()?.is_some_and(|named| named != caller.tenant) {
+    authorize(&caller, role, headers.0)?;
+    Ok(caller)
+}
+
+/// For a caller whose credentials name its tenant and its roles.
+pub(crate) fn authorize(caller: &Caller, role: Role, headers: &HeaderMap) -> Result<()> {
+    if Headers(headers).tenant()?.is_some_and(|named| named != caller.tenant) {
         return Err(Error::Forbidden("x-queen-tenant names another tenant than the token does".to_owned()));
     }
     if !caller.has(role) {
         return Err(Error::Forbidden(format!("this route needs the role {}", role.name())));
     }
-    Ok(caller)
+    Ok(())
 }
 
 /// Without tokens, all that stands between a foreign web page and the broker is what the browser says of it.

@@ -1,8 +1,8 @@
 //! HTTP itself: connections, routing, the guards, and bodies within the memory budget.
 
-mod body;
+pub(super) mod body;
 mod call;
-mod guard;
+pub(super) mod guard;
 mod json;
 pub(super) mod openapi;
 mod reply;
@@ -16,4 +16,4 @@ pub(super) use call::{AtMostItems, Call, checked_name, parse_json};
 pub(super) use json::{JsonWriter, SharedFields};
 pub(super) use reply::{Reply, content, failure, holding, json_reply, ok};
 pub(super) use route::{Route, Router};
-pub(super) use server::serve;
+pub(super) use server::{Gateway, serve};

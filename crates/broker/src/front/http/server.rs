@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshq_engine::Purpose;
+use futures_util::future::BoxFuture;
 use hyper::Request;
 use hyper::body::Incoming;
-use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::body::{self, Body, BodyKind};
+use super::body::{self, Body};
 use super::call::Call;
 use super::guard;
 use super::reply::{Reply, UNCOUNTED_BYTES, for_hyper, holding, refusal};
@@ -37,6 +37,14 @@ const CONNECTION_BUFFER_BYTES: usize = 256 << 10;
 struct Server {
     services: Arc<Services>,
     router: Router,
+    gateway: Gateway,
+}
+
+/// A protocol that names its actions in another way than by method and path, and has refusals of its own. It takes its
+/// requests through the guards itself.
+pub(crate) struct Gateway {
+    pub(crate) takes: fn(&Request<Incoming>) -> bool,
+    pub(crate) respond: fn(Arc<Services>, Request<Incoming>) -> BoxFuture<'static, Reply>,
 }
 
 /// A request that is ready for its handler.
@@ -46,8 +54,8 @@ struct Received<'a> {
 }
 
 /// Serves until the broker is stopping, and then lets the requests in flight finish.
-pub(crate) async fn serve(services: &Arc<Services>, router: Router, listener: TcpListener) {
-    let server = Arc::new(Server { services: services.clone(), router });
+pub(crate) async fn serve(services: &Arc<Services>, router: Router, gateway: Gateway, listener: TcpListener) {
+    let server = Arc::new(Server { services: services.clone(), router, gateway });
     let connections = TaskTracker::new();
     services.stopping.run_until_cancelled(server.accept(listener, &connections)).await;
     connections.close();
@@ -93,6 +101,9 @@ impl Server {
     }
 
     async fn respond(&self, request: Request<Incoming>) -> Reply {
+        if (self.gateway.takes)(&request) {
+            return (self.gateway.respond)(self.services.clone(), request).await;
+        }
         // It is boxed, so that a parked pop holds on to neither this step's state nor the connection's buffer.
         let Received { route, call } = match Box::pin(self.receive(request)).await {
             Ok(received) => received,
@@ -111,9 +122,8 @@ impl Server {
             Ok(found) => self.admit(found, &head, &mut incoming).await.map_err(|error| refusal(&error).into()),
             Err(reply) => Err(reply),
         };
-        // A client that has asked whether to send its body is not sending it.
-        if received.is_err() && !head.headers.contains_key(EXPECT) {
-            body::discard(&mut incoming).await;
+        if received.is_err() {
+            body::discard_refused(&head, &mut incoming).await;
         }
         received
     }
@@ -124,12 +134,7 @@ impl Server {
         let services = &self.services;
         let caller = guard::identify(services, route.role, &head.headers).await?;
         let body = match route.body {
-            Some(declared) => {
-                if declared.kind == BodyKind::Push {
-                    services.gatekeeper.check_push_delay()?;
-                }
-                body::read(services.engine.memory(), declared.kind, incoming, services.config.http.read_timeout).await?
-            }
+            Some(declared) => body::receive(services, declared.kind, incoming).await?,
             None => {
                 body::ignore(incoming).await;
                 Body::default()

@@ -1,6 +1,6 @@
 //! Changing a queue while it runs. Unknown fields are refused, since a misspelt one would widen what is done.
 
-use freshq_engine::{Cancel, Cancelled, Purged};
+use freshq_engine::{Cancel, Cancelled, PurgeDepth, Purged};
 use freshq_protocol::{CancelStatus, QueueSettings, limits};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -56,7 +56,8 @@ pub(super) async fn set_paused(call: Call, paused: bool) -> Result<Reply> {
 pub(super) async fn purge(call: Call) -> Result<Reply> {
     call.json::<PurgeRequest>()?;
     call.query::<PurgeRequest>()?;
-    let Purged { messages, timers } = call.services.engine.purge(call.tenant(), call.param("queue")).await?;
+    let Purged { messages, timers } =
+        call.services.engine.purge(call.tenant(), call.param("queue"), PurgeDepth::KeepLeasesAndIds).await?;
     ok(json!({"messages": messages, "timers": timers}))
 }
 

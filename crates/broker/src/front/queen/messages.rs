@@ -37,6 +37,9 @@ struct MessageReply<'a> {
     task: &'a str,
     data: &'a RawValue,
     payload: &'a RawValue,
+    /// Only a message that was sent or moved through SQS may have them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<&'a RawValue>,
     status: Status,
     queue_status: Status,
     bus_status: BusStatus,
@@ -133,6 +136,7 @@ impl<'a> MessageReply<'a> {
             task: &queue.task,
             data: &message.payload,
             payload: &message.payload,
+            headers: message.headers.as_deref(),
             status: message.status(),
             queue_status: message.status(),
             bus_status: BusStatus {

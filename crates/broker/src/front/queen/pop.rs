@@ -169,7 +169,9 @@ fn render(pop: &Pop<'_>, delivery: &Delivery, is_autopilot: bool) -> Reply {
     let write_reply = |json: &mut JsonWriter| {
         json.flag("success", true);
         match pop.source {
-            Source::Queue(queue) | Source::Partition { queue, .. } => json.string("queue", queue),
+            Source::Queue(queue) | Source::Existing(queue) | Source::Partition { queue, .. } => {
+                json.string("queue", queue)
+            }
             Source::Queues(_) | Source::Discovery(_) => json.string("queue", ""),
         }
         write_place(json, &delivery.runs[0]);
@@ -218,13 +220,16 @@ fn write_messages<'a>(json: &mut JsonWriter, run: &'a Run, place: &JsonWriter, s
         json.number("attempt", common.attempt);
     };
     let partition = run.partition();
-    for Delivered { offset, created_at, attempt, frame } in run.messages() {
+    for Delivered { offset, created_at, attempt, frame, .. } in run.messages() {
         let common = Common { partition, producer: frame.producer, created_at, attempt };
         json.object(|json| {
             json.id("id", ids::stored_message(partition, offset, frame));
             json.string("transactionId", frame.transaction_id);
             json.string_or_null("traceId", frame.trace_id);
             json.raw("data", frame.payload);
+            if let Some(headers) = frame.headers {
+                json.raw("headers", headers);
+            }
             json.copy_fields(shared.of(common, write_common));
         });
     }

@@ -35,6 +35,7 @@ pub(crate) struct StoredMessage {
     pub(crate) trace_id: Option<String>,
     pub(crate) producer: Option<String>,
     pub(crate) payload: Box<RawValue>,
+    pub(crate) headers: Option<Box<RawValue>>,
     /// It is a dead letter that was appended again.
     pub(super) is_replay: bool,
     pub(super) is_cancelled: bool,
@@ -62,6 +63,7 @@ impl StoredMessage {
             trace_id: frame.trace_id.map(text),
             producer: frame.producer.map(text),
             payload: payload(frame.payload)?,
+            headers: frame.headers.map(payload).transpose()?,
             is_replay: frame.only_group.is_some(),
             is_cancelled: false,
             groups: Vec::new(),
@@ -83,7 +85,8 @@ impl StoredMessage {
 
     /// About what it takes in memory.
     pub(super) fn bytes(&self) -> usize {
-        self.payload.get().len() + self.transaction_id.len() + size_of_val(&*self.groups)
+        let headers = self.headers.as_ref().map_or(0, |headers| headers.get().len());
+        self.payload.get().len() + headers + self.transaction_id.len() + size_of_val(&*self.groups)
     }
 
     pub(super) fn mark_dead(&mut self, group: &str, retries: u32) {

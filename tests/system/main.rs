@@ -30,6 +30,7 @@ mod release_1;
 mod results;
 mod scale;
 mod sql;
+mod sqs;
 mod support;
 mod unordered;
 mod upkeep;

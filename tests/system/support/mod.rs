@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use broker::{Broker, Process, freshq};
-pub(crate) use http::{Api, encode, payloads};
+pub(crate) use http::{Api, Reply, encode, payloads};
 pub(crate) use postgres::Postgres;
 pub(crate) use proxy::Proxy;
 

@@ -1,0 +1,111 @@
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::{Sqs, bodies, code};
+use crate::support::{Broker, eventually, start, start_with};
+
+#[tokio::test]
+async fn an_id_is_stored_once_whichever_groups_and_brokers_race_for_it() {
+    let (postgres, first) = start().await;
+    let second = Broker::start(&postgres.url(), "").await;
+    let queues = [Sqs::create(&first, "q.fifo", json!({})).await, Sqs::on(&second, "q.fifo")];
+    for id in 0..10 {
+        let body = id.to_string();
+        let sends = (0..8).map(|group| queues[group % 2].send(&body, json!({"MessageGroupId": group.to_string()})));
+        let results = join_all(sends).await;
+        assert!(results.iter().all(|result| *result == results[0]), "{results:?}");
+    }
+    let entry = |group: &str| json!({"Id": group, "MessageBody": "in one batch", "MessageGroupId": group});
+    let batch = queues[0].call("SendMessageBatch", json!({"Entries": [entry("x"), entry("y")]})).await.ok();
+    assert_eq!(batch["Successful"][0]["MessageId"], batch["Successful"][1]["MessageId"]);
+    assert_eq!(queues[1].counts().await, [11, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_purge_drops_ids_and_leases() {
+    let (_postgres, broker) = start().await;
+    for scope in ["queue", "messageGroup"] {
+        let queue = Sqs::create(&broker, &format!("{scope}.fifo"), json!({"DeduplicationScope": scope})).await;
+        queue.send_all("g", &["a", "b"]).await;
+        let held = queue.receive_now().await;
+        queue.call("PurgeQueue", json!({})).await.ok();
+        assert_eq!(queue.counts().await, [0, 0, 0]);
+        queue.send_all("g", &["a", "a"]).await;
+        queue.send_all("other", &["b"]).await;
+        queue.delete(&held[0]).await.ok();
+        let mut again = queue.receive_now().await;
+        again.sort_by_key(|message| message["Body"].to_string());
+        assert_eq!(bodies(&again), ["a", "b"]);
+    }
+}
+
+#[tokio::test]
+async fn an_id_is_free_again_after_its_window_and_its_owner_is_removed() {
+    let (postgres, broker) = start_with("[upkeep]\ndedup_purge_every = '200ms'").await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({})).await;
+    broker.call("PATCH", "resources/queues/q.fifo/options", json!({"dedupWindowSeconds": 1})).await.ok();
+    queue.send_all("g", &["a"]).await;
+    eventually("no owner is left", async || postgres.sql("select count(*) from freshq.id_owners").await == "0").await;
+    queue.send_all("other", &["a"]).await;
+    assert_eq!(queue.counts().await, [2, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_message_that_is_hidden_for_longer_holds_back_only_those_behind_it() {
+    let (_postgres, broker) = start().await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({"VisibilityTimeout": "600"})).await;
+    queue.send_all("g", &["a", "b", "c", "d"]).await;
+    let held = queue.receive(json!({"MaxNumberOfMessages": 3})).await;
+    queue.hide(&held[0], 0).await.ok();
+    queue.hide(&held[2], 0).await.ok();
+    assert_eq!(code(&queue.delete(&held[2]).await), "InvalidParameterValue");
+    assert_eq!(queue.counts().await, [3, 1, 0]);
+
+    // A native consumer in queue mode is held back alike.
+    let native = broker.messages("pop/queue/q.fifo").await;
+    assert_eq!((native.len(), &native[0]["data"], &native[0]["attempt"]), (1, &json!("a"), &json!(2)));
+    broker.ack(&native, "completed").await;
+    assert_eq!(queue.receive_now().await, [] as [Value; 0]);
+
+    let release = async {
+        broker.parked(1).await;
+        queue.hide(&held[1], 1).await.ok();
+    };
+    assert_eq!(bodies(&tokio::join!(queue.receive_soon(), release).0), ["b", "c", "d"]);
+}
+
+#[tokio::test]
+async fn rival_consumers_keep_each_group_in_order() {
+    let (postgres, first) = start().await;
+    let second = Broker::start(&postgres.url(), "").await;
+    let queues = [Sqs::create(&first, "q.fifo", json!({"VisibilityTimeout": "600"})).await, Sqs::on(&second, "q.fifo")];
+    let groups = ["a", "b", "c"];
+    let sent = groups.map(|group| Vec::from_iter((0..60).map(|number| format!("{group}{number}"))));
+    for (group, bodies) in groups.iter().zip(&sent) {
+        queues[0].send_all(group, &Vec::from_iter(bodies.iter().map(String::as_str))).await;
+    }
+    let seen = std::cell::RefCell::new(Vec::new());
+    let consume = async |index: usize| {
+        while seen.borrow().len() < 180 {
+            let held = queues[index % 2].receive(json!({"WaitTimeSeconds": 1, "MaxNumberOfMessages": 7})).await;
+            seen.borrow_mut().extend(bodies(&held).into_iter().map(str::to_owned));
+            let deletes = held.iter().enumerate().map(|(place, message)| queues[place % 2].delete(message));
+            join_all(deletes).await.into_iter().for_each(|reply| _ = reply.ok());
+        }
+    };
+    join_all((0..4).map(consume)).await;
+    for (group, sent) in groups.iter().zip(sent) {
+        assert_eq!(Vec::from_iter(seen.borrow().iter().filter(|body| body.starts_with(group)).cloned()), sent);
+    }
+}
+
+#[tokio::test]
+async fn the_queues_delay_holds_messages_back_and_is_counted() {
+    let (_postgres, broker) = start().await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({"DelaySeconds": "900"})).await;
+    queue.send_all("g", &["a", "b"]).await;
+    assert_eq!((queue.receive_now().await.len(), queue.counts().await), (0, [0, 0, 2]));
+    queue.call("SetQueueAttributes", json!({"Attributes": {"DelaySeconds": "1"}})).await.ok();
+    eventually("both are visible", async || queue.counts().await == [2, 0, 0]).await;
+    assert_eq!(bodies(&queue.receive_soon().await), ["a", "b"]);
+}

@@ -47,20 +47,18 @@ create function freshq.claim_ids(
 #variable_conflict use_column
 declare
     moment timestamptz := clock_timestamp();
-    claimed int8;
 begin
     delete from freshq.id_owners owner using unnest(queue_ids, hashes, replaced_expiries) wanted(queue, hash, expires_at)
     where wanted.expires_at is not null
         and owner.queue = any(array[wanted.queue]) and owner.hash = wanted.hash and owner.expires_at = wanted.expires_at;
 
-    insert into freshq.id_owners as owner (queue, hash, partition_name, expires_at)
-    select distinct on (queue, hash) queue, hash, partition_name, moment + make_interval(secs => seconds)
+    -- Conflicts are rare, and `on conflict` would search the index twice for every id.
+    insert into freshq.id_owners (queue, hash, partition_name, expires_at)
+    select queue, hash, partition_name, moment + make_interval(secs => seconds)
     from unnest(queue_ids, hashes, partition_names, windows) wanted(queue, hash, partition_name, seconds)
-    order by queue, hash
-    on conflict (queue, hash) do update set partition_name = excluded.partition_name, expires_at = excluded.expires_at
-    where owner.expires_at <= moment;
-    get diagnostics claimed = row_count;
-    if claimed < cardinality(hashes) then raise sqlstate 'FQ002'; end if;
+    order by queue, hash;
+exception when unique_violation then
+    raise sqlstate 'FQ002' using message = 'an id has just been sent to another partition; the broker will look it up';
 end $$;
 
 create function freshq.read_id_owners(queue_id int4, hashes bytea[])
@@ -69,8 +67,7 @@ begin
     return query
     select wanted.ordinal, owner.partition_name, owner.expires_at
     from unnest(hashes) with ordinality wanted(hash, ordinal), lateral (
-        select * from freshq.id_owners o where o.queue = queue_id and o.hash = wanted.hash limit 1) owner
-    where owner.expires_at > clock_timestamp();
+        select * from freshq.id_owners o where o.queue = queue_id and o.hash = wanted.hash limit 1) owner;
 end $$;
 
 -- freshq.configure, and it replaces the labels too. All of it is one transaction, so nobody sees a new queue without them.

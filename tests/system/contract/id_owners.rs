@@ -12,7 +12,6 @@ use super::{Fixture, TENANT, append, on_both_storages, span};
 on_both_storages!(
     an_id_has_one_owner_until_that_is_replaced_by_name,
     a_claim_and_its_append_apply_together_or_not_at_all,
-    an_owner_that_has_expired_counts_as_none,
     ids_of_deleted_messages_can_be_forgotten,
     labels_change_with_the_options_or_stay,
     a_cursor_keeps_its_own_leases,
@@ -72,12 +71,6 @@ async fn a_claim_and_its_append_apply_together_or_not_at_all(it: &Fixture) {
     assert_eq!(owner(it, "y").await, None);
 }
 
-async fn an_owner_that_has_expired_counts_as_none(it: &Fixture) {
-    assert!(may_claim(it, vec![IdClaim { window_seconds: 0, ..claim(&it.a, "x") }]).await);
-    assert_eq!(owner(it, "x").await, None);
-    assert!(may_claim(it, vec![claim(&it.b, "x")]).await);
-}
-
 async fn ids_of_deleted_messages_can_be_forgotten(it: &Fixture) {
     let storage = it.storage();
     let created_at = it.push(&it.a, &["x"]).await;
@@ -111,7 +104,9 @@ async fn a_cursor_keeps_its_own_leases(it: &Fixture) {
     it.push(&it.a, &["x", "y", "z"]).await;
     let own =
         OwnLease { offset: Offset(2), lease: LeaseId(4), until: Time(9), deliveries: 3, first_delivered_at: Time(7) };
-    let redeliveries = Redeliveries { skipped: vec![Offset(1)], own_leases: vec![own], ..Redeliveries::default() };
+    let own_leases =
+        vec![own, OwnLease { offset: Offset(3), ..own }, OwnLease { offset: Offset(4), until: Time(8), ..own }];
+    let redeliveries = Redeliveries { skipped: vec![Offset(1)], own_leases, ..Redeliveries::default() };
     let cursor = Cursor { redeliveries: Some(Box::new(redeliveries)), ..Cursor::default() };
     let update = CursorUpdate {
         key: it.key(&it.a),

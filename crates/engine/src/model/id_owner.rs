@@ -13,7 +13,7 @@ use super::ids::QueueId;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IdOwner {
     pub partition_name: Arc<str>,
-    /// From then on it counts as absent. It also tells one note from the next.
+    /// From then on upkeep may remove it. It also tells one note from the next.
     pub expires_at: Time,
 }
 

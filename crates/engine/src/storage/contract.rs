@@ -45,7 +45,7 @@ pub trait Storage: Send + Sync + 'static {
     /// For each span, its ids in order. Ids outlive their messages until their deduplication window ends.
     async fn read_ids(&self, epoch: Epoch, spans: &[Span], priority: Priority) -> StorageResult<Vec<Vec<IdRun>>>;
 
-    /// For each id, the partition of this queue that a commit has last claimed it for, unless that has expired.
+    /// For each id, the partition of this queue that a commit has last claimed it for.
     async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>>;
 
     /// For each request, a result for each of its spans.

@@ -54,7 +54,7 @@ struct TroubleColumn {
     expired: Vec<(Offset, u32)>,
     skipped: Vec<Offset>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    own_leases: Vec<StoredOwnLease>,
+    own_leases: Vec<OwnLeaseRun>,
     #[serde(skip_serializing_if = "Option::is_none")]
     refused_unnamed_ack: Option<LeaseId>,
     /// Only the functions in SQL write it.
@@ -62,20 +62,36 @@ struct TroubleColumn {
     cancelled: u32,
 }
 
-/// The fields of an [`OwnLease`] in their order, as an array, since each claim and ack writes up to ten. Times are
-/// microseconds since 1970.
+/// The own leases of messages that follow one another and have fared alike, as those of one claim mostly have. Times
+/// are microseconds since 1970.
 #[derive(Serialize, Deserialize)]
-struct StoredOwnLease(Offset, LeaseId, i64, u32, i64);
-
-impl From<&OwnLease> for StoredOwnLease {
-    fn from(own: &OwnLease) -> Self {
-        Self(own.offset, own.lease, own.until.0, own.deliveries, own.first_delivered_at.0)
-    }
+struct OwnLeaseRun {
+    first: Offset,
+    count: usize,
+    lease: LeaseId,
+    until: i64,
+    deliveries: u32,
+    since: i64,
 }
 
-impl From<StoredOwnLease> for OwnLease {
-    fn from(StoredOwnLease(offset, lease, until, deliveries, first_delivered_at): StoredOwnLease) -> Self {
-        Self { offset, lease, until: Time(until), deliveries, first_delivered_at: Time(first_delivered_at) }
+impl OwnLeaseRun {
+    fn all_of(own_leases: &[OwnLease]) -> Vec<Self> {
+        let goes_on = |own: &OwnLease, next: &OwnLease| OwnLease { offset: own.offset + 1, ..*own } == *next;
+        let run = |alike: &[OwnLease]| {
+            let OwnLease { offset, lease, until, deliveries, first_delivered_at } = alike[0];
+            Self { first: offset, count: alike.len(), lease, until: until.0, deliveries, since: first_delivered_at.0 }
+        };
+        own_leases.chunk_by(goes_on).map(run).collect()
+    }
+
+    fn own_leases(&self) -> impl Iterator<Item = OwnLease> {
+        (0..self.count).map(|index| OwnLease {
+            offset: self.first + index,
+            lease: self.lease,
+            until: Time(self.until),
+            deliveries: self.deliveries,
+            first_delivered_at: Time(self.since),
+        })
     }
 }
 
@@ -88,7 +104,7 @@ pub(super) fn trouble_column(cursor: &Cursor) -> Option<Value> {
         returned: pairs(&redeliveries.returned),
         expired: pairs(&redeliveries.expired),
         skipped: redeliveries.skipped.clone(),
-        own_leases: redeliveries.own_leases.iter().map(Into::into).collect(),
+        own_leases: OwnLeaseRun::all_of(&redeliveries.own_leases),
         refused_unnamed_ack: redeliveries.refused_unnamed_ack,
         cancelled: 0,
     }))
@@ -104,7 +120,7 @@ impl From<TroubleColumn> for Redeliveries {
             returned: counts(column.returned),
             expired: counts(column.expired),
             skipped: column.skipped,
-            own_leases: column.own_leases.into_iter().map(Into::into).collect(),
+            own_leases: column.own_leases.iter().flat_map(OwnLeaseRun::own_leases).collect(),
             refused_unnamed_ack: column.refused_unnamed_ack,
         }
     }

@@ -7,7 +7,7 @@ use crate::model::{IdClaim, IdHash, IdOwner, QueueId};
 
 impl Tables {
     pub(super) fn id_owner(&self, queue: QueueId, id: IdHash) -> Option<IdOwner> {
-        self.id_owners.get(&(queue, id)).filter(|owner| owner.expires_at > self.now).cloned()
+        self.id_owners.get(&(queue, id)).cloned()
     }
 
     pub(super) fn may_claim_ids(&self, claims: &[IdClaim]) -> bool {

@@ -18,7 +18,14 @@ secret = os.environ.get("AWS_SECRET_ACCESS_KEY", "any")
 app = Celery("tasks", broker=f"sqs://{key}:{secret}@{broker.netloc}")
 app.conf.update(
     task_default_queue="thumbnails",
-    broker_transport_options={"region": "us-east-1", "is_secure": broker.scheme == "https", "wait_time_seconds": 1},
+    broker_transport_options={
+        "region": "us-east-1",
+        "is_secure": broker.scheme == "https",
+        # A busy worker looks this often whether it is free again. With the default, it runs one task a second at most.
+        "polling_interval": 0.01,
+        # A worker that is asked to stop first waits for its poll to end.
+        "wait_time_seconds": 1,
+    },
     # A task stays in the queue until it is done, so it outlives its worker, and the promise sees how long it takes.
     task_acks_late=True,
     # A worker takes only what it can start. Otherwise the tasks that it hoards would wait where no new worker can help.

@@ -31,6 +31,7 @@ impl Late {
             queue: "a b",
             group: "$(rm) 'x'",
             is_ordered: true,
+            speaks_sqs: false,
             pause: None,
             has_begun: true,
             is_measured: true,

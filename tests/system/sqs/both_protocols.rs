@@ -85,9 +85,9 @@ async fn a_promise_measures_sqs_consumers_and_slows_sqs_producers() {
     let send = async || queue.call("SendMessage", json!({"MessageBody": "x"})).await;
     eventually("sends are throttled", async || code(&send().await) == "RequestThrottled").await;
     assert_eq!(send().await.status, 403);
-    assert!(
-        broker.cli(&["why", "q"]).output().is_ok_and(|why| String::from_utf8_lossy(&why.stdout).contains("no worker"))
-    );
+    let remedy = "freshq scale q --queue-mode -- ./your-sqs-consumer";
+    eventually("why asks for a consumer", async || broker.get("lag").await[0]["causes"].to_string().contains(remedy))
+        .await;
 
     eventually("all is deleted", async || {
         for _ in 0..100 {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use freshq_engine::model::{GroupRecord, Queue};
 use freshq_freshness::{Database, Facts, Pause, Recent, Refused, diagnose};
-use freshq_protocol::{GroupReport, GroupStatus};
+use freshq_protocol::{GroupReport, GroupStatus, QUEUE_MODE};
 use uuid::Uuid;
 
 use super::backlog::DueBacklog;
@@ -49,6 +49,8 @@ impl Surroundings {
             queue: &queue.name,
             group: &group.name,
             is_ordered: queue.ordered,
+            // Only SQS gives a queue labels, and it gives some to each that it creates.
+            speaks_sqs: group.name == QUEUE_MODE && !queue.labels.is_empty(),
             pause: queue.paused.then_some(Pause::Queue).or(group.paused.then_some(Pause::Group)),
             has_begun: group.mode.is_some(),
             is_measured: recent.is_some(),

@@ -19,6 +19,12 @@ pub(super) fn queue_and_group(Facts { queue, group, .. }: &Facts<'_>) -> String 
 }
 
 pub(super) fn work(facts: &Facts<'_>, workers: u32) -> String {
+    if facts.speaks_sqs {
+        return match facts.promise {
+            Some(_) => format!("freshq scale {} -- ./your-sqs-consumer", queue_and_group(facts)),
+            None => watch(facts),
+        };
+    }
     let size = if facts.promise.is_some() { "--autoscale".to_owned() } else { format!("--concurrency {workers}") };
     let start = if facts.has_begun { "" } else { " --from-start" };
     format!("freshq work {} {size}{start} -- ./your-handler", queue_and_group(facts))

@@ -13,6 +13,8 @@ pub struct Facts<'a> {
     pub queue: &'a str,
     pub group: &'a str,
     pub is_ordered: bool,
+    /// Whether its consumers speak SQS, so that `freshq work` would not run their code.
+    pub speaks_sqs: bool,
     pub pause: Option<Pause>,
     /// Whether a first pop has said where the group begins.
     pub has_begun: bool,

@@ -37,14 +37,15 @@ impl Call {
         self.body.json().map_err(|error| Kind::Serialization.because(error))
     }
 
-    /// For the path of messages. The storage is asked only if this broker knows no such queue.
+    /// For an action that writes. The storage is asked only if this broker knows no such queue.
     pub(super) async fn queue(&self, url: &Option<impl Deref<Target = str>>) -> Result<Arc<Queue>> {
         let name = names::in_url(required("QueueUrl", url)?);
+        let queue = match self.queue_in(&*self.services.engine.session()?, name) {
+            Ok(queue) => queue,
+            Err(_) => self.queue_in(&*self.services.engine.synced_session().await?, name)?,
+        };
         self.services.store.check_release_1_has_gone("SQS").await?;
-        match self.queue_in(&*self.services.engine.session()?, name) {
-            Ok(queue) => Ok(queue),
-            Err(_) => self.queue_in(&*self.services.engine.synced_session().await?, name),
-        }
+        Ok(queue)
     }
 
     /// A queue with all that was committed before the call.

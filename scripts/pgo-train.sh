@@ -70,6 +70,7 @@ load "${batched[@]}" --count 100k --partitions 100 --groups 10
 load "${single[@]}" --count 50k --partitions 1024
 load "${jobs[@]}" --count 50k --partitions 1024
 load "${jobs[@]}" --count 50k --unordered
+load --sqs --count 50k
 load "${scatter[@]}" --count 100k --partitions 10k
 load --producers 1 --batch 1 --consumers 1 --count 1k --partitions 1 --rate 300
 

@@ -9,8 +9,8 @@
 //! | `promises` | Measures each group, decides what its promise needs, and gathers the facts for its diagnosis |
 //! | `upkeep` | The chores of the leading broker |
 //! | `services` | All those parts, as a request reaches them |
-//! | `moves` | Runs the tasks that move messages between queues |
 //! | `views` | What people look at, as typed values |
+//! | `moves` | Runs the tasks that move messages between queues |
 //! | `front` | The thin edges: HTTP itself, Queen's protocol, SQS's and the dashboard |
 //! | `background`, `broker` | The supervised loops; start and stop |
 

@@ -11,11 +11,14 @@ use tokio::time::{sleep, timeout};
 
 use crate::error::Result;
 use crate::services::Services;
+use crate::views::queues::queue_mode_counts;
 
+/// By then the messages that a dead runner had leased are ready again.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const LOOK_WHILE_ANY_RUNS: Duration = Duration::from_secs(2);
 const LOOK_AT_REST: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
+const PAUSE_WHILE_HELD_UP: Duration = Duration::from_millis(500);
 const MOST_IN_A_STEP: u32 = 100;
 const STEPS_PER_SECOND_AT_A_RATE: u32 = 10;
 
@@ -92,12 +95,17 @@ impl Runner {
         if let Some(rate) = task.per_second {
             sleep(Duration::from_secs_f64(most as f64 / f64::from(rate))).await;
         }
-        let Some(source) = engine.synced_session().await?.catalog().queue(task.source) else { return Ok(Step::Done) };
+        let session = engine.synced_session().await?;
+        let Some(source) = session.catalog().queue(task.source) else { return Ok(Step::Done) };
         let request =
             Move { tenant: source.tenant, from: &source.name, to: task.destination.as_deref(), most: most as usize };
         match engine.move_messages(request).await {
             Ok(Some(count)) => task.moved += count as u64,
-            Ok(None) => return Ok(Step::Done),
+            Ok(None) if queue_mode_counts(&self.services, &session, source.id).await?.ready == 0 => {
+                return Ok(Step::Done);
+            }
+            // They wait behind one that is in flight, or the queue is paused.
+            Ok(None) => sleep(PAUSE_WHILE_HELD_UP).await,
             Err(EngineError::Invalid(reason) | EngineError::NotFound(reason) | EngineError::TooLarge(reason)) => {
                 return Ok(Step::Failed(reason));
             }

@@ -88,6 +88,13 @@ begin
     insert into freshq.journal (queue) select id from changed;
 end $$;
 
+-- A message can now be finished out of turn by its receipt too, so this refusal must not name only dead letters.
+do $$
+begin
+    execute replace(pg_get_functiondef('freshq.change_ordering'::regproc),
+        'a dead letter lies among', 'a dead letter, or a message that was deleted out of turn, lies among');
+end $$;
+
 -- The next two are as they were, but for the headers.
 create or replace function freshq.change_timers(changes freshq.timer_changes) returns json language plpgsql as $$
 #variable_conflict use_column

@@ -109,3 +109,37 @@ async fn the_queues_delay_holds_messages_back_and_is_counted() {
     eventually("both are visible", async || queue.counts().await == [2, 0, 0]).await;
     assert_eq!(bodies(&queue.receive_soon().await), ["a", "b"]);
 }
+
+#[tokio::test]
+async fn a_group_goes_on_when_retention_drops_its_first_message_in_flight() {
+    let (postgres, broker) = start_with("[upkeep]\nretention_every = '100ms'").await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({"VisibilityTimeout": "43200"})).await;
+    queue.send_all("g", &["old", "deleted", "released", "hidden"]).await;
+    let held = queue.receive_now().await;
+    queue.delete(&held[1]).await.ok();
+    queue.hide(&held[2], 0).await.ok();
+    let age = "update freshq.segments set at = at - interval '1 h' where next = 1; update freshq.heads set since = since - interval '1 h'";
+    postgres.sql(age).await;
+    queue.call("SetQueueAttributes", json!({"Attributes": {"MessageRetentionPeriod": "600"}})).await.ok();
+    assert_eq!(bodies(&queue.receive_soon().await), ["released"]);
+    assert_eq!(queue.counts().await, [0, 2, 0]);
+}
+
+#[tokio::test]
+async fn a_message_that_was_deleted_out_of_turn_is_in_no_count() {
+    let (postgres, broker) = start().await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({})).await;
+    queue.send_all("g", &["a", "deleted", "c"]).await;
+    let held = queue.receive_now().await;
+    queue.delete(&held[1]).await.ok();
+    queue.hide(&held[0], 0).await.ok();
+    queue.hide(&held[2], 0).await.ok();
+    queue.send_all("g", &["d"]).await;
+    assert_eq!(broker.messages("pop/queue/q.fifo?batch=2").await.len(), 2);
+    assert_eq!(queue.counts().await, [1, 2, 0]);
+
+    postgres.sql("update freshq.segments set at = at - interval '1 h' where next <= 3").await;
+    queue.call("SetQueueAttributes", json!({"Attributes": {"DelaySeconds": "900"}})).await.ok();
+    let restarted = Broker::start(&postgres.url(), "").await;
+    assert_eq!(Sqs::on(&restarted, "q.fifo").counts().await, [0, 2, 1]);
+}

@@ -1,3 +1,4 @@
+use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -125,8 +126,33 @@ async fn a_task_outlives_its_broker() {
     eventually("one has moved", async || other.counts().await[0] > 0).await;
     broker.restart(Signal::KILL).await;
     task_with_status(&dead, "COMPLETED").await;
-    // The kill may have left one leased, which comes back.
-    let [visible, in_flight, _] = dead.counts().await;
-    assert!(visible == 0 && in_flight <= 1);
-    assert_eq!(other.counts().await[0] + in_flight, 30);
+    assert_eq!((other.counts().await, dead.counts().await), ([30, 0, 0], [0, 0, 0]));
+    let moved = other.receive_now().await.remove(0);
+    run(&mut broker.cli(&["find", "other", moved["MessageId"].as_str().unwrap()]));
+}
+
+#[tokio::test]
+async fn a_task_waits_for_messages_that_are_held_up() {
+    let (_postgres, broker) = start().await;
+    let dead = Sqs::create(&broker, "dead.fifo", json!({})).await;
+    let queue = Sqs::create(&broker, "q.fifo", policy(&dead, 1)).await;
+    dead.send_all("g", &["held", "a", "b"]).await;
+    let held = dead.receive(json!({"MaxNumberOfMessages": 1, "VisibilityTimeout": 600})).await.remove(0);
+    dead.send_all("other", &["free"]).await;
+    start_task(&dead, json!({"DestinationArn": queue.arn()})).await.ok();
+    eventually("one has moved", async || newest_task(&dead).await["ApproximateNumberOfMessagesMoved"] == 1).await;
+    dead.delete(&held).await.ok();
+    assert_eq!(task_with_status(&dead, "COMPLETED").await["ApproximateNumberOfMessagesMoved"], 3);
+    assert_eq!(queue.counts().await, [3, 0, 0]);
+}
+
+#[tokio::test]
+async fn rivals_for_a_move_do_not_count_as_receives() {
+    let (_postgres, broker) = start().await;
+    let dead = Sqs::create(&broker, "dead", json!({})).await;
+    let queue = Sqs::create(&broker, "q", with(policy(&dead, 2), json!({"VisibilityTimeout": "0"}))).await;
+    let rivals = join_all((0..8).map(|_| queue.receive(json!({"WaitTimeSeconds": 2}))));
+    let (received, _) = tokio::join!(rivals, queue.send("x", json!({})));
+    assert_eq!(received.concat().len(), 2);
+    assert_eq!(dead.receive_soon().await[0]["Attributes"]["ApproximateReceiveCount"], "3");
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use freshq_engine::model::{Moment, Offset};
+use freshq_engine::model::{Cursor, Moment, Offset};
 use freshq_engine::{Backlog, Group, Session};
 use freshq_protocol::Time;
 
@@ -27,10 +27,17 @@ pub(crate) struct DueBacklog {
 struct ToCount {
     /// The index of its group.
     group: usize,
-    position: Offset,
+    cursor: Cursor,
     /// Not all that follows the position need be for this group.
     most: u64,
     due_before: Moment,
+}
+
+impl ToCount {
+    fn open_before(&self, end: Offset) -> u64 {
+        let finished = self.cursor.skipped().filter(|offset| *offset < end).count();
+        self.most.min((self.cursor.position.count_to(end) - finished) as u64)
+    }
 }
 
 /// One for each group. It takes one statement at most.
@@ -53,7 +60,7 @@ pub(crate) async fn due_backlogs(session: &Session, groups: &[Arc<Group>]) -> Re
     }
     let ends = session.offsets_at(&Vec::from_iter(to_count.iter().map(|one| one.due_before))).await?;
     for (counted, end) in to_count.iter().zip(ends) {
-        backlogs[counted.group].depth += end.map_or(0, |end| counted.position.count_to(end) as u64).min(counted.most);
+        backlogs[counted.group].depth += end.map_or(0, |end| counted.open_before(end));
     }
     Ok(backlogs)
 }
@@ -65,12 +72,7 @@ fn choose_to_count(group: &Group, index: usize, due_before: Time, to_count: &mut
         let mut due = old.filter(|partition| partition.own_depth > 0);
         for partition in due.by_ref().take(MOST_COUNTED_PARTITIONS - to_count.len()) {
             let due_before = Moment { partition: partition.id, time: due_before };
-            to_count.push(ToCount {
-                group: index,
-                position: partition.cursor.position,
-                most: partition.own_depth,
-                due_before,
-            });
+            to_count.push(ToCount { group: index, cursor: partition.cursor, most: partition.own_depth, due_before });
         }
         due.map(|partition| partition.own_depth).sum()
     })

@@ -69,13 +69,27 @@ impl Cursor {
 
     /// When the hold ends or ended, if it holds any message.
     pub fn held_until(&self) -> Option<Time> {
-        let by_hold = match self.hold {
+        match self.hold {
             Hold::Leased { end, until, .. } if self.position < end => Some(until),
             Hold::Resting { until } => Some(until),
             Hold::Free | Hold::Leased { .. } => None,
-        };
-        // Retention or an ack may have moved the cursor on to a message that has a later deadline of its own.
-        by_hold.max(self.own_lease(self.position).map(|own| own.until))
+        }
+    }
+
+    /// When the message at the cursor may be delivered. Retention or an ack may have moved the cursor on to one whose
+    /// own lease the hold does not repeat.
+    pub(crate) fn free_from(&self) -> Option<Time> {
+        self.held_until().max(self.own_lease(self.position).map(|own| own.until))
+    }
+
+    /// For a cursor as it was read. Retention moves it without a write, and a hold that repeats the lease of a deleted
+    /// message must not hold back the next.
+    pub(crate) fn drop_hold_of_deleted(&mut self) {
+        let Hold::Leased { lease, .. } = self.hold else { return };
+        let first = self.redeliveries.as_ref().and_then(|redeliveries| redeliveries.own_leases.first());
+        if first.is_some_and(|own| own.lease == lease && own.offset < self.position) {
+            self.hold = Hold::Free;
+        }
     }
 
     /// Those of the open messages, by offset, whether live or not.
@@ -89,7 +103,7 @@ impl Cursor {
     }
 
     /// The finished messages after it, in no order.
-    pub(crate) fn skipped(&self) -> impl Iterator<Item = Offset> {
+    pub fn skipped(&self) -> impl Iterator<Item = Offset> {
         let all = self.redeliveries.iter().flat_map(|redeliveries| &redeliveries.skipped);
         all.copied().filter(|offset| *offset >= self.position)
     }

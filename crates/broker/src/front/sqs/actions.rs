@@ -12,7 +12,7 @@ use crate::front::http::Reply;
 
 pub(super) const RECEIVE: &str = "ReceiveMessage";
 
-pub(super) struct Action {
+pub(super) struct Operation {
     /// Any one of them will do.
     pub(super) roles: &'static [Role],
     pub(super) body: BodyKind,
@@ -21,11 +21,11 @@ pub(super) struct Action {
 
 macro_rules! action {
     ($($role:ident)|+, $body:ident, $handler:path) => {
-        Action { roles: &[$($role),+], body: $body, handler: |call| $handler(call).boxed() }
+        Operation { roles: &[$($role),+], body: $body, handler: |call| $handler(call).boxed() }
     };
 }
 
-pub(super) fn named(name: &str) -> Result<Action> {
+pub(super) fn named(name: &str) -> Result<Operation> {
     Ok(match name {
         "SendMessage" => action!(WriteOnly, Send, send::send),
         "SendMessageBatch" => action!(WriteOnly, Send, send::send_batch),

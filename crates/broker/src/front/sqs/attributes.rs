@@ -56,13 +56,13 @@ pub(super) const MAY_BE_ABSENT: [&str; 10] = [
 
 /// A view of a queue, or of what it is about to become.
 #[derive(Clone, Copy)]
-pub(super) struct Attributes<'a> {
+pub(super) struct QueueAttributes<'a> {
     name: &'a str,
     options: &'a QueueOptions,
     labels: &'a Labels,
 }
 
-impl<'a> Attributes<'a> {
+impl<'a> QueueAttributes<'a> {
     pub(super) fn of(queue: &'a Queue) -> Self {
         Self { name: &queue.name, options: &queue.options, labels: &queue.labels }
     }

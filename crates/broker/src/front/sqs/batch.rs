@@ -3,19 +3,18 @@
 use freshq_protocol::Text;
 use serde::{Deserialize, Serialize};
 
+use super::bounded::{MOST, ShortList};
 use super::call::ok;
 use super::fault::{Fault, Kind, Result};
 use super::names::{NAME_RULE, is_plain_name};
-use crate::front::http::{AtMostItems, Reply};
-
-pub(super) const MOST_ENTRIES: u32 = 10;
+use crate::front::http::Reply;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", bound = "E: Deserialize<'de>")]
 pub(super) struct Batch<'a, E> {
     #[serde(borrow)]
     pub(super) queue_url: Option<Text<'a>>,
-    entries: Option<AtMostItems<E>>,
+    entries: Option<ShortList<E>>,
 }
 
 pub(super) trait Entry {
@@ -26,12 +25,12 @@ pub(super) trait Entry {
 impl<E: Entry> Batch<'_, E> {
     /// A fault here fails the whole call.
     pub(super) fn entries(&self) -> Result<&[E]> {
-        let AtMostItems(entries) = self.entries.as_ref().ok_or_else(|| Fault::missing("Entries"))?;
+        let ShortList(entries) = self.entries.as_ref().ok_or_else(|| Fault::missing("Entries"))?;
         if entries.is_empty() {
             return Err(Kind::EmptyBatchRequest.because("Entries: must have at least one"));
         }
-        if entries.len() > MOST_ENTRIES as usize {
-            return Err(Kind::TooManyEntriesInBatchRequest.because(format!("Entries: may have {MOST_ENTRIES} at most")));
+        if entries.len() > MOST {
+            return Err(Kind::TooManyEntriesInBatchRequest.because(format!("Entries: may have {MOST} at most")));
         }
         for (index, entry) in entries.iter().enumerate() {
             if !is_plain_name(entry.id()) {
@@ -76,7 +75,7 @@ pub(super) fn reply<T: Serialize>(entries: &[impl Entry], results: Vec<Result<T>
         match result {
             Ok(result) => sorted.successful.push(Successful { id, result }),
             Err(Fault { kind, message }) => {
-                sorted.failed.push(Failed { id, sender_fault: true, code: kind.code(), message });
+                sorted.failed.push(Failed { id, sender_fault: true, code: kind.names().code, message });
             }
         }
     }

@@ -12,14 +12,14 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::bounded::{MOST, ShortMap};
 use super::fault::{Fault, Kind, Result};
 
-const MOST_ATTRIBUTES: usize = 10;
 /// For an attribute's name, and for its type.
 const NAME_BYTES: usize = 256;
 
-pub(super) type Attributes = BTreeMap<String, Attribute>;
-pub(super) type WireAttributes = BTreeMap<String, WireAttribute>;
+pub(super) type MessageAttributes = BTreeMap<String, Attribute>;
+pub(super) type SentAttributes = ShortMap<WireAttribute>;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -72,7 +72,7 @@ fn check_characters(field: &str, text: &str) -> Result<()> {
 }
 
 /// What they add to a message's size.
-pub(super) fn size_of(attributes: &WireAttributes) -> usize {
+pub(super) fn size_of(ShortMap(attributes): &SentAttributes) -> usize {
     let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     let size = |(name, attribute): (&String, &WireAttribute)| {
         let binary = attribute.binary_value.as_ref().map_or(0, |base64| base64.trim_end_matches('=').len() * 3 / 4);
@@ -81,9 +81,9 @@ pub(super) fn size_of(attributes: &WireAttributes) -> usize {
     attributes.iter().map(size).sum()
 }
 
-pub(super) fn checked_attributes(sent: &WireAttributes) -> Result<Attributes> {
-    if sent.len() > MOST_ATTRIBUTES {
-        return Err(Fault::invalid("MessageAttributes", format!("may have {MOST_ATTRIBUTES} at most")));
+pub(super) fn checked_attributes(ShortMap(sent): &SentAttributes) -> Result<MessageAttributes> {
+    if sent.len() > MOST {
+        return Err(Fault::invalid("MessageAttributes", format!("may have {MOST} at most")));
     }
     let checked = |(name, attribute): (&String, &WireAttribute)| {
         check_attribute_name(name)?;
@@ -156,7 +156,7 @@ pub(super) fn body_digest(body: &str) -> String {
 }
 
 /// None if there are none, since some SDKs reject a digest of nothing.
-pub(super) fn attributes_digest(attributes: &Attributes) -> Option<String> {
+pub(super) fn attributes_digest(attributes: &MessageAttributes) -> Option<String> {
     const TEXT: u8 = 1;
     const BINARY: u8 = 2;
     let sized = |digest: Md5, bytes: &[u8]| digest.chain_update((bytes.len() as u32).to_be_bytes()).chain_update(bytes);

@@ -14,7 +14,14 @@ pub(super) struct Fault {
     pub(super) message: String,
 }
 
-/// Each has the name of its type, without `Exception` for those that all of AWS shares.
+/// What an error is called on the wire.
+pub(super) struct Names {
+    /// For `__type`.
+    pub(super) kind: String,
+    /// Its name in SQS's older protocol, which programs still compare.
+    pub(super) code: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     QueueDoesNotExist,
@@ -29,7 +36,7 @@ pub(super) enum Kind {
     BatchRequestTooLong,
     UnsupportedOperation,
     ReceiptHandleIsInvalid,
-    ResourceNotFoundException,
+    ResourceNotFound,
     RequestThrottled,
     MissingRequiredParameter,
     InvalidParameterValue,
@@ -48,7 +55,7 @@ impl Kind {
 
     pub(super) fn status(self) -> StatusCode {
         match self {
-            Self::ReceiptHandleIsInvalid | Self::ResourceNotFoundException => StatusCode::NOT_FOUND,
+            Self::ReceiptHandleIsInvalid | Self::ResourceNotFound => StatusCode::NOT_FOUND,
             Self::RequestThrottled | Self::AccessDenied | Self::UnrecognizedClient | Self::InvalidSignature => {
                 StatusCode::FORBIDDEN
             }
@@ -57,37 +64,37 @@ impl Kind {
         }
     }
 
-    pub(super) fn type_name(self) -> String {
+    pub(super) fn names(self) -> Names {
+        let sqs = |name: &str, code: &str| Names { kind: format!("com.amazonaws.sqs#{name}"), code: code.to_owned() };
+        let plain = |name: &str| sqs(name, name);
+        let prefixed = |name: &str| sqs(name, &format!("AWS.SimpleQueueService.{name}"));
+        let common = |name: &str, code: &str| Names {
+            kind: format!("com.amazon.coral.service#{name}Exception"),
+            code: code.to_owned(),
+        };
         match self {
-            Self::MissingRequiredParameter
-            | Self::InvalidParameterValue
-            | Self::UnknownOperation
-            | Self::Serialization
-            | Self::AccessDenied
-            | Self::UnrecognizedClient
-            | Self::InvalidSignature
-            | Self::ServiceUnavailable => format!("com.amazon.coral.service#{self:?}Exception"),
-            _ => format!("com.amazonaws.sqs#{self:?}"),
-        }
-    }
-
-    /// Its name in SQS's older protocol, which programs still compare.
-    pub(super) fn code(self) -> String {
-        match self {
-            Self::QueueDoesNotExist => "AWS.SimpleQueueService.NonExistentQueue".to_owned(),
-            Self::QueueNameExists => "QueueAlreadyExists".to_owned(),
-            Self::MissingRequiredParameter => "MissingParameter".to_owned(),
-            Self::UnknownOperation => "InvalidAction".to_owned(),
-            Self::Serialization => "MalformedInput".to_owned(),
-            Self::UnrecognizedClient => "InvalidClientTokenId".to_owned(),
-            Self::InvalidSignature => "SignatureDoesNotMatch".to_owned(),
-            Self::EmptyBatchRequest
-            | Self::TooManyEntriesInBatchRequest
-            | Self::InvalidBatchEntryId
-            | Self::BatchEntryIdsNotDistinct
-            | Self::BatchRequestTooLong
-            | Self::UnsupportedOperation => format!("AWS.SimpleQueueService.{self:?}"),
-            _ => format!("{self:?}"),
+            Self::QueueDoesNotExist => sqs("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"),
+            Self::QueueNameExists => sqs("QueueNameExists", "QueueAlreadyExists"),
+            Self::InvalidAttributeName => plain("InvalidAttributeName"),
+            Self::InvalidAttributeValue => plain("InvalidAttributeValue"),
+            Self::InvalidMessageContents => plain("InvalidMessageContents"),
+            Self::EmptyBatchRequest => prefixed("EmptyBatchRequest"),
+            Self::TooManyEntriesInBatchRequest => prefixed("TooManyEntriesInBatchRequest"),
+            Self::InvalidBatchEntryId => prefixed("InvalidBatchEntryId"),
+            Self::BatchEntryIdsNotDistinct => prefixed("BatchEntryIdsNotDistinct"),
+            Self::BatchRequestTooLong => prefixed("BatchRequestTooLong"),
+            Self::UnsupportedOperation => prefixed("UnsupportedOperation"),
+            Self::ReceiptHandleIsInvalid => plain("ReceiptHandleIsInvalid"),
+            Self::ResourceNotFound => plain("ResourceNotFoundException"),
+            Self::RequestThrottled => plain("RequestThrottled"),
+            Self::MissingRequiredParameter => common("MissingRequiredParameter", "MissingParameter"),
+            Self::InvalidParameterValue => common("InvalidParameterValue", "InvalidParameterValue"),
+            Self::UnknownOperation => common("UnknownOperation", "InvalidAction"),
+            Self::Serialization => common("Serialization", "MalformedInput"),
+            Self::AccessDenied => common("AccessDenied", "AccessDenied"),
+            Self::UnrecognizedClient => common("UnrecognizedClient", "InvalidClientTokenId"),
+            Self::InvalidSignature => common("InvalidSignature", "SignatureDoesNotMatch"),
+            Self::ServiceUnavailable => common("ServiceUnavailable", "ServiceUnavailable"),
         }
     }
 

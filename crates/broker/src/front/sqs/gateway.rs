@@ -12,7 +12,7 @@ use jsonwebtoken::get_current_timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::actions::{self, Action};
+use super::actions::{self, Operation};
 use super::call::{Call, done, json};
 use super::fault::{Fault, Kind, Result};
 use super::names::ACCOUNT;
@@ -48,7 +48,7 @@ async fn respond(services: Arc<Services>, request: Request<Incoming>) -> Reply {
     reply
 }
 
-async fn admit(services: Arc<Services>, request: Request<Incoming>) -> Result<(Action, Call), Reply> {
+async fn admit(services: Arc<Services>, request: Request<Incoming>) -> Result<(Operation, Call), Reply> {
     let (head, mut incoming) = request.into_parts();
     let name = header(&head, TARGET).and_then(|target| target.strip_prefix("AmazonSQS.")).unwrap_or_default();
     let fault = match try_admit(services, name, &head, &mut incoming).await {
@@ -70,7 +70,7 @@ async fn try_admit(
     name: &str,
     head: &Parts,
     incoming: &mut Incoming,
-) -> Result<(Action, Call)> {
+) -> Result<(Operation, Call)> {
     let action = actions::named(name)?;
     let signed = signed_by(&services, head)?;
     let caller = identify(&services, head, signed.as_ref().map(|signed| &signed.holder.caller), action.roles).await?;
@@ -127,9 +127,10 @@ async fn identify(services: &Services, head: &Parts, key_holder: Option<&Caller>
 }
 
 fn refusal(Fault { kind, message }: Fault) -> Reply {
-    let mut reply = json(kind.status(), &json!({"__type": kind.type_name(), "message": message}));
+    let names = kind.names();
+    let mut reply = json(kind.status(), &json!({"__type": names.kind, "message": message}));
     let at_fault = if kind.status().is_server_error() { "Receiver" } else { "Sender" };
-    let code = HeaderValue::try_from(format!("{};{at_fault}", kind.code())).expect("codes are plain words");
+    let code = HeaderValue::try_from(format!("{};{at_fault}", names.code)).expect("codes are plain words");
     reply.headers_mut().insert("x-amzn-query-error", code);
     reply
 }

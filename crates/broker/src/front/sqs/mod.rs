@@ -4,6 +4,7 @@
 mod actions;
 mod attributes;
 mod batch;
+mod bounded;
 mod call;
 mod contents;
 mod fault;

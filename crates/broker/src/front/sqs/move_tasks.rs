@@ -73,22 +73,29 @@ pub(super) async fn cancel(call: Call) -> Result<Reply> {
     let id = Uuid::try_parse(required("TaskHandle", &handle)?);
     let id = id.map_err(|_| Fault::invalid("TaskHandle", "is not one that a task was given"))?;
     let moved = call.services.store.moves().cancel(call.caller.tenant, id).await?;
-    let moved = moved.ok_or_else(|| Kind::ResourceNotFoundException.because("no running task has this handle"))?;
+    let moved = moved.ok_or_else(|| Kind::ResourceNotFound.because("no running task has this handle"))?;
     call.services.moves_wanted.notify_one();
     ok(json!({"ApproximateNumberOfMessagesMoved": moved}))
 }
 
 fn queue_with_arn(call: &Call, session: &Session, field: &str, arn: &Option<String>) -> Result<Arc<Queue>> {
     let queue = call.queue_in(session, names::in_arn(required(field, arn)?));
-    queue.map_err(|fault| Kind::ResourceNotFoundException.because(format!("{field}: {}", fault.message)))
+    queue.map_err(|fault| Kind::ResourceNotFound.because(format!("{field}: {}", fault.message)))
 }
 
 fn describe(task: &MoveTask, source: &Queue) -> Value {
+    let status = match task.status {
+        MoveStatus::Running => "RUNNING",
+        MoveStatus::Cancelling => "CANCELLING",
+        MoveStatus::Cancelled => "CANCELLED",
+        MoveStatus::Completed => "COMPLETED",
+        MoveStatus::Failed => "FAILED",
+    };
     let fields = [
         ("SourceArn", json!(names::arn(&source.name))),
         ("DestinationArn", json!(task.destination.as_deref().map(names::arn))),
         ("MaxNumberOfMessagesPerSecond", json!(task.per_second)),
-        ("Status", json!(format!("{:?}", task.status).to_uppercase())),
+        ("Status", json!(status)),
         ("StartedTimestamp", json!(task.started_at.0 / 1000)),
         ("ApproximateNumberOfMessagesMoved", json!(task.moved)),
         ("ApproximateNumberOfMessagesToMove", json!(task.to_move)),

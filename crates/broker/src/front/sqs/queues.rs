@@ -8,7 +8,7 @@ use freshq_engine::{Definition, PurgeDepth, Session};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::attributes::{self, Attributes, FIFO, MAY_BE_ABSENT};
+use super::attributes::{self, FIFO, MAY_BE_ABSENT, QueueAttributes};
 use super::call::{Call, OnQueue, done, in_range, ok, required, unless_empty};
 use super::fault::{Fault, Kind, Result};
 use super::names;
@@ -23,13 +23,13 @@ const VISIBLE: &str = "ApproximateNumberOfMessages";
 const IN_FLIGHT: &str = "ApproximateNumberOfMessagesNotVisible";
 const DELAYED: &str = "ApproximateNumberOfMessagesDelayed";
 
-type Given = BTreeMap<String, String>;
+type ByAttribute = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct ByName {
     queue_name: Option<String>,
-    attributes: Option<Given>,
+    attributes: Option<ByAttribute>,
     #[serde(rename = "tags")]
     tags: Option<Tags>,
 }
@@ -38,7 +38,7 @@ struct ByName {
 #[serde(rename_all = "PascalCase")]
 struct ByUrl {
     queue_url: Option<String>,
-    attributes: Option<Given>,
+    attributes: Option<ByAttribute>,
     attribute_names: Option<Vec<String>>,
 }
 
@@ -72,7 +72,7 @@ pub(super) async fn create(call: Call) -> Result<Reply> {
     ok(json!({"QueueUrl": names::url(&call.origin, name)}))
 }
 
-fn check_name(name: &str, given: &Given) -> Result<()> {
+fn check_name(name: &str, given: &ByAttribute) -> Result<()> {
     if !names::is_queue_name(name) {
         return Err(Fault::invalid("QueueName", format!("{}, perhaps with .fifo at the end", names::NAME_RULE)));
     }
@@ -83,7 +83,7 @@ fn check_name(name: &str, given: &Given) -> Result<()> {
 }
 
 /// A queue that exists may be created again, if that asks for nothing else than it is.
-fn unchanged(queue: &Queue, given: &Given) -> Result<Definition> {
+fn unchanged(queue: &Queue, given: &ByAttribute) -> Result<Definition> {
     let name = &queue.name;
     if queue.ordered != names::is_fifo(name) {
         let (is, flag) = if queue.ordered { ("keeps order", "--unordered") } else { ("keeps no order", "--ordered") };
@@ -93,7 +93,7 @@ fn unchanged(queue: &Queue, given: &Given) -> Result<Definition> {
     let mut wanted = Definition::of(queue);
     for (attribute, value) in given {
         attributes::set(&mut wanted, name, attribute, value)?;
-        if Attributes::of_draft(name, &wanted).settable() != Attributes::of(queue).settable() {
+        if QueueAttributes::of_draft(name, &wanted).settable() != QueueAttributes::of(queue).settable() {
             return Err(Kind::QueueNameExists.because(format!("the queue exists, with another {attribute}")));
         }
     }
@@ -108,12 +108,12 @@ pub(super) async fn set_attributes(call: Call) -> Result<Reply> {
     done()
 }
 
-fn set_all(call: &Call, session: &Session, name: &str, draft: &mut Definition, given: &Given) -> Result<()> {
+fn set_all(call: &Call, session: &Session, name: &str, draft: &mut Definition, given: &ByAttribute) -> Result<()> {
     for (attribute, value) in given {
         attributes::set(draft, name, attribute, value)?;
     }
     attributes::mark_modified(draft, session.now());
-    match Attributes::of_draft(name, draft).redrive_policy() {
+    match QueueAttributes::of_draft(name, draft).redrive_policy() {
         Some(policy) if given.contains_key("RedrivePolicy") => check_target(call, session, name, &policy.target),
         _ => Ok(()),
     }
@@ -124,7 +124,7 @@ fn check_target(call: &Call, session: &Session, source: &str, target: &str) -> R
     if target.name == source || names::is_fifo(&target.name) != names::is_fifo(source) {
         return Err(RedrivePolicy::invalid("its target must be another queue of the same kind"));
     }
-    if Attributes::of(&target).allow_policy().is_some_and(|policy| !policy.allows(source)) {
+    if QueueAttributes::of(&target).allow_policy().is_some_and(|policy| !policy.allows(source)) {
         return Err(RedrivePolicy::invalid("the RedriveAllowPolicy of its target does not allow this queue"));
     }
     Ok(())
@@ -137,10 +137,10 @@ pub(super) async fn get_attributes(call: Call) -> Result<Reply> {
     let is_wanted = |name: &str| wants_all || asked.iter().any(|one| one == name);
 
     let queue = call.current_queue(&queue_url).await?;
-    let mut all = Attributes::of(&queue).settable();
+    let mut all = QueueAttributes::of(&queue).settable();
     let created_at = attributes::epoch_seconds(queue.created_at);
     all.insert("QueueArn", names::arn(&queue.name));
-    all.insert("LastModifiedTimestamp", Attributes::of(&queue).modified_at().unwrap_or(&created_at).to_owned());
+    all.insert("LastModifiedTimestamp", QueueAttributes::of(&queue).modified_at().unwrap_or(&created_at).to_owned());
     all.insert("CreatedTimestamp", created_at);
 
     let counts = [VISIBLE, IN_FLIGHT, DELAYED];
@@ -190,7 +190,7 @@ pub(super) async fn list_dead_letter_sources(call: Call) -> Result<Reply> {
 /// The queues whose redrive policy names this one.
 pub(super) fn redriving_to(call: &Call, session: &Session, target: &str) -> Vec<Arc<Queue>> {
     let mut queues = call.queues_in(session);
-    queues.retain(|queue| Attributes::of(queue).redrive_policy().is_some_and(|policy| policy.target == target));
+    queues.retain(|queue| QueueAttributes::of(queue).redrive_policy().is_some_and(|policy| policy.target == target));
     queues
 }
 

@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::attributes::{Attributes, VISIBILITY_SECONDS, WAIT_SECONDS};
-use super::batch::MOST_ENTRIES;
+use super::attributes::{QueueAttributes, VISIBILITY_SECONDS, WAIT_SECONDS};
 use super::call::{Call, done, in_range, json, required};
-use super::contents::{self, WireAttributes};
+use super::contents::{self, WireAttribute};
 use super::fault::Result;
 use super::handle::Handle;
 use super::names;
@@ -22,6 +21,7 @@ use crate::front::http::body::Body;
 use crate::front::http::{Reply, holding};
 use crate::ids;
 
+const MOST_MESSAGES: u32 = 10;
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(200);
 /// A waiting receive keeps its request's memory only if that is larger.
 const UNCOUNTED_REQUEST_BYTES: usize = 2 << 10;
@@ -56,7 +56,7 @@ struct WireMessage<'a> {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     attributes: BTreeMap<&'static str, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    message_attributes: WireAttributes,
+    message_attributes: BTreeMap<String, WireAttribute>,
     #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
     attributes_digest: Option<String>,
 }
@@ -71,7 +71,10 @@ pub(super) async fn receive(mut call: Call) -> Result<Reply> {
     let began = Instant::now();
     let received = loop {
         match try_receive(&call, &request, began).await {
-            Err(fault) if fault.kind.is_temporary() => sleep(TRY_AGAIN_AFTER).await,
+            Err(fault) if fault.kind.is_temporary() => {
+                call.services.engine.stats().complain("an SQS receive is kept waiting", &fault.message);
+                sleep(TRY_AGAIN_AFTER).await;
+            }
             outcome => break outcome?,
         }
         if began.elapsed() >= wait_in_an_outage(&call, &request)? || call.services.stopping.is_cancelled() {
@@ -89,10 +92,10 @@ pub(super) async fn receive(mut call: Call) -> Result<Reply> {
 }
 
 async fn try_receive(call: &Call, request: &Request, began: Instant) -> Result<Option<Received>> {
-    let most = in_range("MaxNumberOfMessages", request.max_number_of_messages, 1..=MOST_ENTRIES)?.unwrap_or(1);
+    let most = in_range("MaxNumberOfMessages", request.max_number_of_messages, 1..=MOST_MESSAGES)?.unwrap_or(1);
     let visibility = in_range("VisibilityTimeout", request.visibility_timeout, VISIBILITY_SECONDS)?;
     let queue = call.queue(&request.queue_url).await?;
-    let attributes = Attributes::of(&queue);
+    let attributes = QueueAttributes::of(&queue);
     let policy = attributes.redrive_policy();
     let receive = Receive {
         tenant: queue.tenant,
@@ -118,7 +121,7 @@ fn wait_in_an_outage(call: &Call, request: &Request) -> Result<Duration> {
 impl Request {
     fn wait(&self, queue: Option<&Queue>) -> Result<Duration> {
         let own = in_range("WaitTimeSeconds", self.wait_time_seconds, WAIT_SECONDS)?;
-        let seconds = own.or_else(|| Some(Attributes::of(queue?).wait_seconds())).unwrap_or(0);
+        let seconds = own.or_else(|| Some(QueueAttributes::of(queue?).wait_seconds())).unwrap_or(0);
         Ok(Duration::from_secs(seconds.into()))
     }
 

@@ -68,7 +68,8 @@ impl AllowPolicy {
                 "sourceQueueArns goes with byQueue, and has 1 to {MOST_ALLOWED_SOURCES} ARNs"
             )));
         }
-        Ok(policy)
+        let source_queue_arns = arns.iter().map(|arn| names::arn(names::in_arn(arn))).collect();
+        Ok(Self { source_queue_arns, ..policy })
     }
 
     pub(super) fn text(&self) -> String {

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::attributes::{Attributes, DELAY_SECONDS, MESSAGE_BYTES};
+use super::attributes::{DELAY_SECONDS, MESSAGE_BYTES, QueueAttributes};
 use super::batch::{self, Batch, Entry};
 use super::call::{Call, in_range, ok, required};
-use super::contents::{self, Payload, WireAttributes};
+use super::contents::{self, MessageAttributes, Payload, SentAttributes};
 use super::fault::{Fault, Kind, Result};
 use crate::admission::Offer;
 use crate::front::http::Reply;
@@ -30,8 +30,8 @@ struct Sent<'a> {
     id: Option<Text<'a>>,
     message_body: Option<Text<'a>>,
     delay_seconds: Option<i64>,
-    message_attributes: Option<WireAttributes>,
-    message_system_attributes: Option<WireAttributes>,
+    message_attributes: Option<SentAttributes>,
+    message_system_attributes: Option<SentAttributes>,
     message_group_id: Option<Text<'a>>,
     message_deduplication_id: Option<Text<'a>>,
 }
@@ -93,7 +93,7 @@ async fn store(
 ) -> Result<Vec<Result<SendResult>>> {
     let started = Instant::now();
     let services = &call.services;
-    let attributes = Attributes::of(queue);
+    let attributes = QueueAttributes::of(queue);
     if attributes.is_fifo() {
         entries.iter().try_for_each(|entry| entry.check_has_fifo_ids(attributes))?;
     }
@@ -140,7 +140,7 @@ impl Sent<'_> {
             + self.message_attributes.as_ref().map_or(0, contents::size_of)
     }
 
-    fn check_has_fifo_ids(&self, queue: Attributes<'_>) -> Result<()> {
+    fn check_has_fifo_ids(&self, queue: QueueAttributes<'_>) -> Result<()> {
         if self.message_group_id.is_none() {
             return Err(Fault::missing(GROUP));
         }
@@ -150,7 +150,7 @@ impl Sent<'_> {
         Ok(())
     }
 
-    fn checked(&self, call: &Call, queue: Attributes<'_>, now: Time) -> Result<Checked<'_>> {
+    fn checked(&self, call: &Call, queue: QueueAttributes<'_>, now: Time) -> Result<Checked<'_>> {
         let body = required("MessageBody", &self.message_body)?;
         if self.size() > queue.message_bytes() as usize {
             let problem = format!("with its attributes, it has more than the queue's {} bytes", queue.message_bytes());
@@ -184,10 +184,10 @@ impl Sent<'_> {
         Ok(Checked { partition, transaction_id, own_id, payload, headers: headers.encode(), trace, deliver_at, result })
     }
 
-    fn checked_system_attributes(&self) -> Result<contents::Attributes> {
+    fn checked_system_attributes(&self) -> Result<MessageAttributes> {
         let field = "MessageSystemAttributes";
-        let mut checked = contents::Attributes::new();
-        for (name, attribute) in self.message_system_attributes.iter().flatten() {
+        let mut checked = MessageAttributes::new();
+        for (name, attribute) in self.message_system_attributes.iter().flat_map(|sent| &sent.0) {
             let attribute = attribute.checked(field)?;
             if name != TRACE_ATTRIBUTE || attribute.kind != "String" {
                 return Err(Fault::invalid(field, format!("may have only the String {TRACE_ATTRIBUTE}")));
@@ -199,7 +199,7 @@ impl Sent<'_> {
     }
 
     /// None if it needs no timer.
-    fn delay_seconds(&self, queue: Attributes<'_>) -> Result<Option<u32>> {
+    fn delay_seconds(&self, queue: QueueAttributes<'_>) -> Result<Option<u32>> {
         match in_range("DelaySeconds", self.delay_seconds, DELAY_SECONDS)? {
             Some(1..) if queue.is_fifo() => {
                 Err(Fault::invalid("DelaySeconds", "in a FIFO queue, only the queue has one"))

@@ -26,61 +26,61 @@ struct Request<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Wish {
+enum Change {
     Delete,
-    ChangeVisibility,
+    Visibility,
 }
 
 pub(super) async fn delete(call: Call) -> Result<Reply> {
-    single(call, Wish::Delete).await
+    single(call, Change::Delete).await
 }
 
 pub(super) async fn delete_batch(call: Call) -> Result<Reply> {
-    batch(call, Wish::Delete).await
+    batch(call, Change::Delete).await
 }
 
 pub(super) async fn change_visibility(call: Call) -> Result<Reply> {
-    single(call, Wish::ChangeVisibility).await
+    single(call, Change::Visibility).await
 }
 
 pub(super) async fn change_visibility_batch(call: Call) -> Result<Reply> {
-    batch(call, Wish::ChangeVisibility).await
+    batch(call, Change::Visibility).await
 }
 
-async fn single(call: Call, wish: Wish) -> Result<Reply> {
+async fn single(call: Call, change: Change) -> Result<Reply> {
     let request: Request<'_> = call.fields()?;
     let queue = call.queue(&request.queue_url).await?;
-    settle(&call, &queue, std::slice::from_ref(&request), wish).await?.remove(0)?;
+    settle(&call, &queue, std::slice::from_ref(&request), change).await?.remove(0)?;
     done()
 }
 
-async fn batch(call: Call, wish: Wish) -> Result<Reply> {
+async fn batch(call: Call, change: Change) -> Result<Reply> {
     let request: Batch<'_, Request<'_>> = call.fields()?;
     let queue = call.queue(&request.queue_url).await?;
     let entries = request.entries()?;
-    batch::reply(entries, settle(&call, &queue, entries, wish).await?)
+    batch::reply(entries, settle(&call, &queue, entries, change).await?)
 }
 
 /// Returns a result for each entry.
-async fn settle(call: &Call, queue: &Queue, entries: &[Request<'_>], wish: Wish) -> Result<Vec<Result<()>>> {
+async fn settle(call: &Call, queue: &Queue, entries: &[Request<'_>], change: Change) -> Result<Vec<Result<()>>> {
     let started = Instant::now();
     let engine = &call.services.engine;
     let now = engine.session()?.now();
-    let checked = Vec::from_iter(entries.iter().map(|entry| entry.checked(queue, wish, now)));
+    let checked = Vec::from_iter(entries.iter().map(|entry| entry.checked(queue, change, now)));
     let settles = Vec::from_iter(checked.iter().flatten().copied());
     let mut settled = engine.settle(queue, &settles).await?.into_iter();
     call.services.telemetry.ack_seconds.observe(started.elapsed().as_secs_f64());
-    let mut next_result = |_| result_of(settled.next().expect("there is one for each"), wish, queue);
+    let mut next_result = |_| result_of(settled.next().expect("there is one for each"), change, queue);
     Ok(checked.into_iter().map(|one| one.and_then(&mut next_result)).collect())
 }
 
-fn result_of(settled: Settled, wish: Wish, queue: &Queue) -> Result<()> {
-    let problem = match (settled, wish) {
-        (Settled::Applied, _) | (Settled::Gone, Wish::Delete) => return Ok(()),
+fn result_of(settled: Settled, change: Change, queue: &Queue) -> Result<()> {
+    let problem = match (settled, change) {
+        (Settled::Applied, _) | (Settled::Gone, Change::Delete) => return Ok(()),
         // The message is in other hands, which will delete it. In a standard queue SQS does not tell of that.
-        (Settled::Outdated, Wish::Delete) if !queue.ordered => return Ok(()),
+        (Settled::Outdated, Change::Delete) if !queue.ordered => return Ok(()),
         (Settled::Outdated, _) => "has expired, so the message stays as it is",
-        (Settled::Gone, Wish::ChangeVisibility) => "its message has been deleted",
+        (Settled::Gone, Change::Visibility) => "its message has been deleted",
     };
     Err(Fault::invalid("ReceiptHandle", problem))
 }
@@ -92,11 +92,11 @@ impl Entry for Request<'_> {
 }
 
 impl Request<'_> {
-    fn checked(&self, queue: &Queue, wish: Wish, now: Time) -> Result<Settle> {
+    fn checked(&self, queue: &Queue, change: Change, now: Time) -> Result<Settle> {
         let handle = Handle::parse(required("ReceiptHandle", &self.receipt_handle)?, queue.id)?;
-        let action = match wish {
-            Wish::Delete => Action::Complete,
-            Wish::ChangeVisibility => Action::HoldFor(self.checked_timeout(now.since(handle.received_at))?),
+        let action = match change {
+            Change::Delete => Action::Complete,
+            Change::Visibility => Action::HoldFor(self.checked_timeout(now.since(handle.received_at))?),
         };
         Ok(Settle { receipt: handle.receipt, action })
     }

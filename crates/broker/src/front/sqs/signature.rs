@@ -48,6 +48,11 @@ impl<'a> Signature<'a> {
         let [date, _region, "sqs", "aws4_request"] = Vec::from_iter(self.scope.split('/'))[..] else {
             return Err(refuse("the Credential's scope must be DATE/REGION/sqs/aws4_request"));
         };
+        // Otherwise a short request could name one long header thousands of times, and each would be copied.
+        let is_lower_case = !self.signed_headers.contains(|c: char| c.is_ascii_uppercase());
+        if !is_lower_case || !self.signed_headers.split(';').is_sorted_by(|name, next| name < next) {
+            return Err(refuse("SignedHeaders must name each header once, in lower case and in order"));
+        }
         let is_signed = |name: &&str| self.signed_headers.split(';').any(|signed| signed == *name);
         if let Some(name) = MUST_BE_SIGNED.iter().find(|name| !is_signed(name)) {
             return Err(refuse(format!("the header {name} must be signed")));
@@ -128,7 +133,14 @@ mod tests {
         assert!(passes(FIELDS, signed_at + 900) && passes(FIELDS, signed_at - 900));
         assert!(!passes(FIELDS, signed_at + 901) && !passes(FIELDS, signed_at - 901));
         assert!(passes(&FIELDS.replace("us-east-1", "eu-west-3"), signed_at));
-        for (right, wrong) in [("/sqs/", "/sns/"), ("20260102", "20260103"), (";x-amz-target", ""), (";host", "")] {
+        for (right, wrong) in [
+            ("/sqs/", "/sns/"),
+            ("20260102", "20260103"),
+            (";x-amz-target", ""),
+            (";host", ""),
+            ("host;", "host;host;"),
+            ("=content", "=Content"),
+        ] {
             assert!(!passes(&FIELDS.replace(right, wrong), signed_at), "{right}");
         }
     }

@@ -126,8 +126,7 @@ impl PartitionState {
 
     /// The messages after the cursor that the group will be given.
     pub(crate) fn own_depth(&self) -> u64 {
-        let passed_over = u64::from(self.cursor.cancelled) + self.cursor.skipped().count() as u64;
-        self.count_own_before(self.end).saturating_sub(passed_over)
+        self.count_own_before(self.end).saturating_sub(self.cursor.cancelled.into())
     }
 
     /// Must follow each change of its cursor or its end.
@@ -162,10 +161,11 @@ impl PartitionState {
     }
 
     fn count_own_before(&self, end: Offset) -> u64 {
-        match &self.exceptions {
+        let for_its_group = match &self.exceptions {
             Some(exceptions) => exceptions.count_own(self.cursor.position..end),
             None => self.cursor.position.count_to(end) as u64,
-        }
+        };
+        for_its_group.saturating_sub(self.cursor.skipped().filter(|offset| *offset < end).count() as u64)
     }
 
     pub(super) fn status(&self, rules: HoldRules, now: Time) -> Status {
@@ -206,7 +206,7 @@ impl PartitionState {
         if self.reserved > 0 && (!rules.shares_partitions || self.reserved as u64 >= depth) {
             return Status { readiness: Readiness::Taken, ..behind };
         }
-        let ready_at = self.cursor.held_until().max(self.paused_until).max(rules.released_at(self.oldest));
+        let ready_at = self.cursor.free_from().max(self.paused_until).max(rules.released_at(self.oldest));
         if ready_at.is_some_and(|ready_at| ready_at > now) {
             return Status { changes_at: ready_at, ..behind };
         }

@@ -110,6 +110,7 @@ impl Partitions {
             let is_current = read.cursor.version >= state.cursor.version;
             if is_current {
                 state.cursor = read.cursor;
+                state.cursor.drop_hold_of_deleted();
                 state.oldest = read.oldest.unwrap_or(now);
             } else if state.depth() == 0 {
                 state.oldest = now;

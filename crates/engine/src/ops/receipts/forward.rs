@@ -18,8 +18,9 @@ use crate::ops::drafts::WholeDraft;
 use crate::retry::{Retries, until_uncontended};
 use crate::session::Session;
 
-/// If the broker dies while it moves messages, they are hidden for this long.
-const MOVE_LEASE_SECONDS: u32 = 30;
+/// If the broker dies while it moves messages, they are hidden for this long. A slower move still applies, unless someone
+/// else has taken them.
+const MOVE_LEASE_SECONDS: u32 = 5;
 
 /// A message that has been delivered so often is not delivered again, but moves to another queue.
 #[derive(Clone, Copy, Debug)]
@@ -87,7 +88,8 @@ pub(crate) async fn move_messages(session: &Arc<Session>, request: Move<'_>) -> 
         Wanted { tenant, queue: from, messages: most, lease_seconds: MOVE_LEASE_SECONDS, counts_as_worker: false };
     let Some(received) = Received::pop(session, wanted, Instant::now()).await? else { return Ok(None) };
     let outcome = async {
-        let forwarded: Result<Vec<_>> = received.all_leased().map(|message| Forwarded::afresh(message, to)).collect();
+        let forwarded: Result<Vec<_>> =
+            received.all_leased().map(|message| Forwarded::afresh(message, received.queue(), to)).collect();
         forward(session, received.queue(), &forwarded?).await
     };
     match outcome.await {
@@ -105,9 +107,10 @@ impl<'a> Forwarded<'a> {
         let id = delivered.frame.own_id().unwrap_or_else(|| (rule.id_at)(original.receipt.partition, delivered.offset));
         let mut headers = Headers::of(delivered.frame);
         let earlier = headers.moved_from.take();
+        // Its attempts also count the leases that were taken only to move it.
         headers.moved_from = Some(MovedFrom {
             queue: source.name.clone(),
-            deliveries: earlier.as_ref().map_or(0, |earlier| earlier.deliveries).saturating_add(delivered.attempt - 1),
+            deliveries: earlier.as_ref().map_or(0, |earlier| earlier.deliveries).saturating_add(rule.after_deliveries),
             first_delivered_at: earlier.map_or(delivered.first_delivered_at, |earlier| earlier.first_delivered_at),
         });
         // An ordered queue takes it in as its newest message, under an id that no other message there has.
@@ -119,14 +122,17 @@ impl<'a> Forwarded<'a> {
         Self { queue: target.name.clone(), transaction_id, id: Some(id), headers: headers.encode(), original }
     }
 
-    fn afresh(original: ReceivedMessage<'a>, to: Option<&str>) -> Result<Self> {
+    fn afresh(original: ReceivedMessage<'a>, source: &Queue, to: Option<&str>) -> Result<Self> {
         let frame = original.delivered.frame;
         let mut headers = Headers { sent_at: None, ..Headers::of(frame) };
         let came_from = headers.moved_from.take().map(|moved_from| moved_from.queue);
         let queue = to.map(str::to_owned).or(came_from).ok_or_else(|| {
             Error::Invalid("a message was sent straight to this queue, so its move needs a destination".to_owned())
         })?;
-        Ok(Self { queue, transaction_id: frame.transaction_id.to_vec(), id: None, headers: headers.encode(), original })
+        // As in a send: an ordered queue names it by its place, and an unordered one can find it by its new id.
+        let id = (!source.ordered).then(Uuid::new_v4);
+        let transaction_id = id.map_or_else(|| frame.transaction_id.to_vec(), |id| id.to_string().into_bytes());
+        Ok(Self { queue, transaction_id, id, headers: headers.encode(), original })
     }
 
     fn message(&self, tenant: Uuid) -> Message<'_> {

@@ -21,7 +21,8 @@ pub struct Receive<'a> {
     pub redrive: Option<Redrive<'a>>,
 }
 
-/// A message that is to be redriven is leased like any other, which keeps it from rival receives, and then moved.
+/// A message that is to be redriven is leased like any other, and then moved. If that lease is so short that a rival
+/// takes it first, the rival moves it.
 pub(crate) async fn receive(session: &Arc<Session>, receive: &Receive<'_>) -> Result<Option<Received>> {
     let Receive { tenant, queue, most, lease_seconds, .. } = *receive;
     let wanted = Wanted { tenant, queue, messages: most, lease_seconds, counts_as_worker: true };

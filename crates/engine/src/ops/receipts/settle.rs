@@ -8,7 +8,6 @@ use foldhash::fast::FixedState;
 use freshq_protocol::{QUEUE_MODE, Time};
 use tokio::sync::MutexGuard;
 
-use crate::commit::Outcomes;
 use crate::error::Result;
 use crate::group::ordered::own_leases;
 use crate::group::unordered::settle_receipt;
@@ -35,8 +34,7 @@ pub(super) struct Step {
 /// For a queue's queue mode. Returns a result for each receipt.
 pub(crate) async fn settle(session: &Session, queue: &Queue, settles: &[Settle]) -> Result<Vec<Settled>> {
     let mut results = vec![Settled::Gone; settles.len()];
-    let mut pending = Vec::from_iter(0..settles.len());
-    let outcome = settle_until_done(session, queue, settles, &mut pending, &mut results).await;
+    let outcome = settle_until_done(session, queue, settles, &mut results).await;
     outcome.map_err(|error| error.after_commit(results.contains(&Settled::Applied)))?;
     Ok(results)
 }
@@ -45,9 +43,9 @@ async fn settle_until_done(
     session: &Session,
     queue: &Queue,
     settles: &[Settle],
-    pending: &mut Vec<usize>,
     results: &mut [Settled],
 ) -> Result<()> {
+    let mut pending = Vec::from_iter(0..settles.len());
     let mut retries = Retries::default();
     let mut group = session.catalog.group_named(queue.id, QUEUE_MODE);
     // Another broker may have given the receipt, so only a group that has just been read can say that it is void.
@@ -55,8 +53,13 @@ async fn settle_until_done(
     loop {
         if let Some(group) = &group {
             let wanted = Vec::from_iter(pending.iter().map(|index| settles[*index]));
-            let mut settled = try_settle(session, group, &wanted, is_current).await?.into_iter();
-            pending.retain(|index| settled.next().flatten().map(|result| results[*index] = result).is_none());
+            let settled = try_settle(session, group, &wanted, is_current).await?;
+            for (index, settled) in std::mem::take(&mut pending).into_iter().zip(settled) {
+                match settled {
+                    Some(result) => results[index] = result,
+                    None => pending.push(index),
+                }
+            }
         }
         if pending.is_empty() || (group.is_none() && is_current) {
             return Ok(());
@@ -80,18 +83,11 @@ async fn try_settle(
     let is_current = is_current && !group.is_closed();
     let outcomes = session.committer.commit(commit).await?;
     let result = |step: Step| match step.update {
-        Some(index) => is_applied(&outcomes, index).then_some(step.result),
+        Some(index) if group.is_ordered() => outcomes.cursor_updates[index].is_applied().then_some(step.result),
+        Some(index) => outcomes.range_updates[index].is_applied().then_some(step.result),
         None => is_current.then_some(step.result),
     };
     Ok(steps.into_iter().map(result).collect())
-}
-
-/// A commit of receipts has updates of only one kind.
-fn is_applied(outcomes: &Outcomes, index: usize) -> bool {
-    match outcomes.cursor_updates.get(index) {
-        Some(outcome) => outcome.is_applied(),
-        None => outcomes.range_updates[index].is_applied(),
-    }
 }
 
 /// Consumers often settle a batch with a request for each message, all at once. Those name the same version of one

@@ -66,6 +66,9 @@ pub(crate) struct Bench {
     /// The same for a FIFO queue, with a message group for each partition
     #[arg(long, group = "through_sqs", conflicts_with_all = ["groups", "unordered"])]
     sqs_fifo: bool,
+    /// With --sqs-fifo, an id counts once in its message group, as natively, and not in the whole queue
+    #[arg(long, requires = "sqs_fifo", conflicts_with = "sqs")]
+    dedup_by_group: bool,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
@@ -169,7 +172,10 @@ impl Bench {
         };
         // Its options are then replaced too, so that both protocols meet the same queue.
         if let Some(sqs) = &load.sqs {
-            sqs.create_queue(&load.queue, load.order).await?;
+            let scope = if self.dedup_by_group { "messageGroup" } else { "queue" };
+            let attributes =
+                if self.sqs_fifo { json!({"FifoQueue": "true", "DeduplicationScope": scope}) } else { json!({}) };
+            sqs.create_queue(&load.queue, attributes).await?;
         }
         match load.order {
             // `configure` also works against a broker of release 1, but its options cannot say `ordered`.

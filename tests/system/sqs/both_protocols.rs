@@ -110,6 +110,7 @@ async fn bench_checks_its_messages_in_both_protocols() {
         assert_eq!((&report["messages"], &report["shape"]["batch"]), (&json!(1005), &json!(10)));
         assert!(report["nativeRate"].as_f64().unwrap() > 0.0, "{report}");
     }
+    assert!(refused(&mut broker.cli(&["bench", "--sqs", "--dedup-by-group"])).contains("--sqs"));
     assert!(refused(&mut broker.cli(&["bench", "--sqs", "--batch", "11"])).contains("at most 10"));
     assert_eq!(call(&broker, "ListQueues", json!({})).await.ok(), json!({}));
 }

@@ -66,8 +66,7 @@ impl SqsClient {
         Ok(Self { http: connection.plain_http()?, endpoint: connection.endpoint().parse()? })
     }
 
-    pub(crate) async fn create_queue(&self, queue: &str, order: Order) -> Result<()> {
-        let attributes = if order == Order::ByPartition { json!({"FifoQueue": "true"}) } else { json!({}) };
+    pub(crate) async fn create_queue(&self, queue: &str, attributes: serde_json::Value) -> Result<()> {
         self.call::<IgnoredAny>("CreateQueue", &json!({"QueueName": queue, "Attributes": attributes})).await.map(drop)
     }
 

@@ -27,12 +27,18 @@ struct Record {
     uncancelled: Vec<String>,
 }
 
+impl Record {
+    fn have_all_begun(&self) -> bool {
+        GROUPS.iter().all(|group| self.asked_at.keys().any(|(given_to, _)| given_to == group))
+    }
+}
+
 pub(super) async fn tell(world: &World) {
     configure(world, QUEUE, QueueOptions::default()).await;
     let record = RefCell::<Record>::default();
     let is_operating = Cell::new(true);
     let operator = async {
-        join3(push_and_cancel(world, &record), pause_and_resume(world), change_order(world)).await;
+        join3(push_and_cancel(world, &record), pause_and_resume(world), change_order(world, &record)).await;
         is_operating.set(false);
     };
     let consumers = [GROUPS[0], GROUPS[0], GROUPS[1]].map(|group| consume(world, group, &record, &is_operating));
@@ -79,10 +85,11 @@ async fn pause_and_resume(world: &World) {
 }
 
 /// It is often refused, since messages are in flight.
-async fn change_order(world: &World) {
+async fn change_order(world: &World, record: &RefCell<Record>) {
     while world.is_stormy() {
         sleep(millis(0..1500)).await;
-        let ordered = chance(0.4);
+        // A cancel holds only while the queue is unordered, so a group that began after the change would get the message.
+        let ordered = chance(0.4) && record.borrow().have_all_begun();
         let change = |old: &QueueSettings| Ok(QueueSettings::new(old.options.clone(), ordered));
         world.ask(async |engine| engine.change_settings(TENANT, QUEUE, change).await).await;
     }

@@ -6,7 +6,13 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::Order;
+/// What the scratch queue promises, and so what is checked.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Order {
+    ByPartition,
+    Unordered,
+}
 
 /// Multiplying by the one and then the other changes nothing. In between, an id compresses no better than a random one.
 const SCRAMBLE: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;

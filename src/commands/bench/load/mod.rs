@@ -13,13 +13,12 @@ use freshq_protocol::{AckStatus, PopQuery};
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-pub(crate) use check::Faults;
 use check::{Check, Stamp};
+pub(crate) use check::{Faults, Order};
 use sqs::Planned;
 pub(crate) use sqs::{MOST_IN_A_BATCH, SqsClient};
 
@@ -27,14 +26,6 @@ use crate::sample::Shape;
 
 /// With no delivery for this long, what is missing counts as lost.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
-
-/// What the scratch queue promises, and so what is checked.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Order {
-    ByPartition,
-    Unordered,
-}
 
 pub(crate) struct Load {
     pub(crate) client: Client,

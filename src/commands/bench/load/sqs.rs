@@ -10,8 +10,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::time::sleep;
 
-use super::Order;
-use super::check::Stamp;
+use super::check::{Order, Stamp};
 use crate::connection::Connection;
 
 /// The most messages in one send or receive.

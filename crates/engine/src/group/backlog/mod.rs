@@ -3,6 +3,7 @@
 mod exceptions;
 mod partition;
 mod partitions;
+mod reach;
 mod turns;
 
 pub(crate) use partition::HoldRules;

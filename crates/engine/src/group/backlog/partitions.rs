@@ -8,10 +8,10 @@ use foldhash::HashMap;
 use freshq_protocol::Time;
 
 use super::partition::{HoldRules, PartitionState, Readiness, Status};
+use super::reach::{Reach, reach};
 use super::turns::{Timed, Turns, reindex};
 use crate::group::figures::LongestWait;
 use crate::group::leased::{LeasedMessages, OpenMessage};
-use crate::group::ordered::own_leases::{Reach, reach};
 use crate::group::wakeups::Wakeups;
 use crate::group::wanted::PopLimits;
 use crate::model::{Cursor, Hold, IdMap, IdSet, LeaseId, Offset, Partition, PartitionId, Position};

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hmac::{Hmac, KeyInit, Mac};
 use jsonwebtoken::get_current_timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use sha2::Sha256;
 use uuid::Uuid;
 
@@ -27,9 +27,15 @@ pub struct AccessKey {
     pub secret: String,
 }
 
-/// The role, the expiry in seconds since 1970, the tenant and the subject. As an array, they make a short key.
-#[derive(Serialize, Deserialize)]
-struct Claims(Role, u64, Option<Uuid>, Option<String>);
+/// A key holds them as a JSON array, which keeps it short. So the order of the fields must stay.
+#[derive(Deserialize)]
+struct Claims {
+    role: Role,
+    /// In seconds since 1970.
+    expires_at: u64,
+    tenant: Option<Uuid>,
+    subject: Option<String>,
+}
 
 pub(crate) struct KeyHolder {
     pub(crate) caller: Caller,
@@ -57,7 +63,7 @@ pub fn mint_access_key(
 ) -> anyhow::Result<AccessKey> {
     let keys = AccessKeys::new(auth)?.context("an access key needs a shared secret: set auth.access_key_secret")?;
     let expires_at = get_current_timestamp().saturating_add(lifetime.as_secs());
-    Ok(keys.mint(&Claims(role, expires_at, tenant, subject.map(str::to_owned))))
+    Ok(keys.mint(&Claims { role, expires_at, tenant, subject: subject.map(str::to_owned) }))
 }
 
 impl AccessKeys {
@@ -74,8 +80,8 @@ impl AccessKeys {
         Ok(Some(Self(hmac_sha256(&secret).chain_update(deployment))))
     }
 
-    fn mint(&self, claims: &Claims) -> AccessKey {
-        let claims = serde_json::to_vec(claims).expect("they are plain values");
+    fn mint(&self, Claims { role, expires_at, tenant, subject }: &Claims) -> AccessKey {
+        let claims = serde_json::to_vec(&(role, expires_at, tenant, subject)).expect("they are plain values");
         let tag = self.mac("tag", &claims).finalize().into_bytes();
         let key = format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode([&tag[..TAG_BYTES], &claims].concat()));
         AccessKey { key, secret: self.secret_of(&claims) }
@@ -87,7 +93,7 @@ impl AccessKeys {
         let (tag, claims) =
             bytes.as_ref().and_then(|bytes| bytes.split_at_checked(TAG_BYTES)).ok_or(KeyRefusal::Unknown)?;
         self.mac("tag", claims).verify_truncated_left(tag).map_err(|_| KeyRefusal::Unknown)?;
-        let Claims(role, expires_at, tenant, subject) =
+        let Claims { role, expires_at, tenant, subject } =
             serde_json::from_slice(claims).map_err(|_| KeyRefusal::Unknown)?;
         if now > expires_at {
             return Err(KeyRefusal::Expired);
@@ -124,8 +130,13 @@ mod tests {
     #[test]
     fn a_key_is_accepted_only_unchanged_in_time_and_by_its_own_deployment() {
         let own = keys("0123456789abcdef", None);
-        let AccessKey { key, secret } =
-            own.mint(&Claims(Role::WriteOnly, 100, Some(Uuid::max()), Some("a/b:c@é".into())));
+        let claims = Claims {
+            role: Role::WriteOnly,
+            expires_at: 100,
+            tenant: Some(Uuid::max()),
+            subject: Some("a/b:c@é".into()),
+        };
+        let AccessKey { key, secret } = own.mint(&claims);
         assert!(key.chars().chain(secret.chars()).all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)));
 
         let holder = own.holder(&key, 100).unwrap();

@@ -32,9 +32,9 @@ const MESSAGE_SIZE: &str = "MaximumMessageSize";
 const CONTENT_BASED: &str = "ContentBasedDeduplication";
 const SCOPE: &str = "DeduplicationScope";
 const THROUGHPUT: &str = "FifoThroughputLimit";
-const REDRIVE: &str = "RedrivePolicy";
+pub(super) const REDRIVE: &str = "RedrivePolicy";
 const ALLOW: &str = "RedriveAllowPolicy";
-const MODIFIED: &str = "LastModifiedTimestamp";
+pub(super) const MODIFIED: &str = "LastModifiedTimestamp";
 
 const RETENTION: &str = "MessageRetentionPeriod";
 pub(super) const FIFO: &str = "FifoQueue";
@@ -176,10 +176,11 @@ pub(super) fn set(draft: &mut Definition, queue: &str, name: &str, value: &str) 
         }
         RETENTION => {
             options.retention_seconds = given.number(RETENTION_SECONDS)?;
-            // Turning retention on must not bring a setting to life that was off.
-            if !std::mem::replace(&mut options.retention_enabled, true) {
+            // Turning retention on must not also turn on the deletion of completed messages.
+            if !options.retention_enabled {
                 options.completed_retention_seconds = 0;
             }
+            options.retention_enabled = true;
             None
         }
         DELAY if is_fifo => {
@@ -192,7 +193,10 @@ pub(super) fn set(draft: &mut Definition, queue: &str, name: &str, value: &str) 
         REDRIVE | ALLOW if value.is_empty() => None,
         REDRIVE => Some(RedrivePolicy::parse(value)?.text()),
         ALLOW => Some(AllowPolicy::parse(value)?.text()),
-        FIFO if is_fifo => given.one_of(&["true"]).map(|_| None)?,
+        FIFO if is_fifo => {
+            given.one_of(&["true"])?;
+            None
+        }
         CONTENT_BASED if is_fifo => Some(given.one_of(&["true", "false"])?),
         SCOPE if is_fifo => Some(given.one_of(&["queue", "messageGroup"])?),
         THROUGHPUT if is_fifo => Some(given.one_of(&["perQueue", "perMessageGroupId"])?),

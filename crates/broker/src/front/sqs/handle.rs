@@ -32,10 +32,12 @@ impl Handle {
     }
 
     pub(super) fn parse(text: &str, queue: QueueId) -> Result<Self> {
-        let numbers = numbers_in(text).filter(|numbers| numbers[0] == queue.0 as u64);
-        let numbers =
-            numbers.ok_or_else(|| Kind::ReceiptHandleIsInvalid.because("ReceiptHandle: is not one of this queue's"))?;
-        let [_, partition, offset, lease, attempt, created_at, received_at] = numbers.map(|number| number as i64);
+        let invalid = || Kind::ReceiptHandleIsInvalid.because("ReceiptHandle: is not one of this queue's");
+        let numbers = numbers_in(text).ok_or_else(invalid)?.map(|number| number as i64);
+        let [its_queue, partition, offset, lease, attempt, created_at, received_at] = numbers;
+        if its_queue != i64::from(queue.0) {
+            return Err(invalid());
+        }
         let receipt = Receipt {
             partition: PartitionId(partition),
             offset: Offset(offset),

@@ -43,7 +43,7 @@ pub(super) async fn start(call: Call) -> Result<Reply> {
         Some(_) => Some(queue_with_arn(&call, &session, "DestinationArn", &request.destination_arn)?),
     };
     let destination = destination.as_ref().map(|queue| queue.name.as_str());
-    if destination.is_some_and(|name| name == source.name || names::is_fifo(name) != names::is_fifo(&source.name)) {
+    if destination.is_some_and(|name| !names::may_move_between(&source.name, name)) {
         return Err(Fault::invalid("DestinationArn", "must be another queue of the same kind"));
     }
 

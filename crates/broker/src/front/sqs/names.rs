@@ -1,4 +1,4 @@
-//! Names of queues, and their URLs and ARNs. Of those two, only the name is ever read.
+//! The names in requests. Of a queue's URL or ARN, only the name is ever read.
 
 /// There are no accounts or regions, but clients expect both.
 pub(super) const ACCOUNT: &str = "000000000000";
@@ -21,6 +21,16 @@ pub(super) fn is_queue_name(name: &str) -> bool {
 
 pub(super) fn is_fifo(name: &str) -> bool {
     name.ends_with(FIFO_SUFFIX)
+}
+
+/// Messages move only to another queue of the same kind.
+pub(super) fn may_move_between(source: &str, target: &str) -> bool {
+    source != target && is_fifo(source) == is_fifo(target)
+}
+
+/// In a list of attributes to select. Celery spells it in capitals.
+pub(super) fn is_all(asked: &str) -> bool {
+    asked.eq_ignore_ascii_case("All")
 }
 
 pub(super) fn url(origin: &str, name: &str) -> String {

@@ -8,7 +8,7 @@ use freshq_engine::{Definition, PurgeDepth, Session};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::attributes::{self, FIFO, MAY_BE_ABSENT, QueueAttributes};
+use super::attributes::{self, FIFO, MAY_BE_ABSENT, MODIFIED, QueueAttributes, REDRIVE};
 use super::call::{Call, OnQueue, done, in_range, ok, required, unless_empty};
 use super::fault::{Fault, Kind, Result};
 use super::names;
@@ -114,14 +114,14 @@ fn set_all(call: &Call, session: &Session, name: &str, draft: &mut Definition, g
     }
     attributes::mark_modified(draft, session.now());
     match QueueAttributes::of_draft(name, draft).redrive_policy() {
-        Some(policy) if given.contains_key("RedrivePolicy") => check_target(call, session, name, &policy.target),
+        Some(policy) if given.contains_key(REDRIVE) => check_target(call, session, name, &policy.target),
         _ => Ok(()),
     }
 }
 
 fn check_target(call: &Call, session: &Session, source: &str, target: &str) -> Result<()> {
     let target = call.queue_in(session, target).map_err(|_| RedrivePolicy::invalid("its target does not exist"))?;
-    if target.name == source || names::is_fifo(&target.name) != names::is_fifo(source) {
+    if !names::may_move_between(source, &target.name) {
         return Err(RedrivePolicy::invalid("its target must be another queue of the same kind"));
     }
     if QueueAttributes::of(&target).allow_policy().is_some_and(|policy| !policy.allows(source)) {
@@ -133,19 +133,19 @@ fn check_target(call: &Call, session: &Session, source: &str, target: &str) -> R
 pub(super) async fn get_attributes(call: Call) -> Result<Reply> {
     let ByUrl { queue_url, attribute_names, .. } = call.fields()?;
     let asked = attribute_names.unwrap_or_default();
-    let wants_all = asked.iter().any(|name| name.eq_ignore_ascii_case("All"));
+    let wants_all = asked.iter().any(|name| names::is_all(name));
     let is_wanted = |name: &str| wants_all || asked.iter().any(|one| one == name);
 
     let queue = call.current_queue(&queue_url).await?;
     let mut all = QueueAttributes::of(&queue).settable();
     let created_at = attributes::epoch_seconds(queue.created_at);
     all.insert("QueueArn", names::arn(&queue.name));
-    all.insert("LastModifiedTimestamp", QueueAttributes::of(&queue).modified_at().unwrap_or(&created_at).to_owned());
+    all.insert(MODIFIED, QueueAttributes::of(&queue).modified_at().unwrap_or(&created_at).to_owned());
     all.insert("CreatedTimestamp", created_at);
 
     let counts = [VISIBLE, IN_FLIGHT, DELAYED];
     let is_known = |name: &str| all.contains_key(name) || counts.contains(&name) || MAY_BE_ABSENT.contains(&name);
-    if let Some(unknown) = asked.iter().find(|name| !is_known(name) && !name.eq_ignore_ascii_case("All")) {
+    if let Some(unknown) = asked.iter().find(|name| !is_known(name) && !names::is_all(name)) {
         return Err(Kind::InvalidAttributeName.because(format!("{unknown:?} is no attribute of a queue")));
     }
     if counts.into_iter().any(is_wanted) {

@@ -15,7 +15,7 @@ use super::call::{Call, done, in_range, json, required};
 use super::contents::{self, WireAttribute};
 use super::fault::Result;
 use super::handle::Handle;
-use super::names;
+use super::names::{self, is_all};
 use super::send::{TRACE_ATTRIBUTE, sequence_number};
 use crate::front::http::body::Body;
 use crate::front::http::{Reply, holding};
@@ -150,10 +150,6 @@ impl Request {
     fn system_names(&self) -> impl Iterator<Item = &String> {
         self.message_system_attribute_names.iter().chain(&self.attribute_names).flatten()
     }
-}
-
-fn is_all(asked: &str) -> bool {
-    asked.eq_ignore_ascii_case("All")
 }
 
 /// By name, by `PREFIX.*`, or all.

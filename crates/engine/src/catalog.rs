@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::group::{Group, Notifiers, Schedule};
-use crate::model::{GroupId, GroupRecord, IdMap, IdSet, Queue, QueueId, QueueRecord, Selector};
+use crate::model::{GroupId, GroupRecord, IdMap, IdSet, Queue, QueueId, QueueRecord, Selector, id_ledgers};
 
 pub struct Catalog {
     context: Arc<Context>,
@@ -92,6 +92,11 @@ impl Catalog {
     /// The same, but a queue that has only been popped or promised counts as none.
     pub fn listed_queue(&self, tenant: Uuid, name: &str) -> Result<Arc<Queue>> {
         self.queue_named(tenant, name).filter(|queue| queue.listed).ok_or_else(|| Error::no_queue(name))
+    }
+
+    /// None until a send has needed it.
+    pub(crate) fn id_ledgers(&self) -> Option<Arc<Queue>> {
+        self.queue_named(id_ledgers::TENANT, id_ledgers::NAME)
     }
 
     /// In the order of their names.

@@ -1,4 +1,4 @@
--- Labels on queues, headers on delayed messages, ids that count once in a whole queue, and moves between queues.
+-- Labels on queues, headers on delayed messages, and moves between queues.
 
 -- Running brokers wait behind this lock, so it gives up soon, and the migration is tried again.
 set local lock_timeout = '200ms';
@@ -8,17 +8,6 @@ alter table freshq.queues add labels jsonb not null default '{}';
 alter table freshq.timers add headers bytea;
 alter table freshq.timers alter headers set statistics 0;
 alter type freshq.timer_changes add attribute header_sets bytea[];
-
--- The partition that was the last to store an id. Whether it still has it is that partition's to say, so neither a
--- purge nor a deletion needs to touch this table. A commit locks its rows after all others.
-create table freshq.id_owners (
-    expires_at timestamptz not null,
-    queue int4 not null,
-    hash bytea not null,
-    partition_name text not null,
-    primary key (queue, hash)
-) with (autovacuum_vacuum_cost_delay = 0);
-create index on freshq.id_owners (expires_at);
 
 -- Tasks that move the messages of one queue to others.
 create table freshq.moves (
@@ -39,36 +28,6 @@ create table freshq.moves (
 );
 create index on freshq.moves (source, started_at);
 create unique index moves_unfinished on freshq.moves (source) where status in ('running', 'cancelling');
-
--- Notes who owns each id. It raises FQ002 if one is named twice, or has another owner than the one that it replaces.
-create function freshq.claim_ids(
-    queue_ids int4[], hashes bytea[], partition_names text[], windows int4[], replaced_expiries timestamptz[]
-) returns void language plpgsql as $$
-#variable_conflict use_column
-declare
-    moment timestamptz := clock_timestamp();
-begin
-    delete from freshq.id_owners owner using unnest(queue_ids, hashes, replaced_expiries) wanted(queue, hash, expires_at)
-    where wanted.expires_at is not null
-        and owner.queue = any(array[wanted.queue]) and owner.hash = wanted.hash and owner.expires_at = wanted.expires_at;
-
-    -- Conflicts are rare, and `on conflict` would search the index twice for every id.
-    insert into freshq.id_owners (queue, hash, partition_name, expires_at)
-    select queue, hash, partition_name, moment + make_interval(secs => seconds)
-    from unnest(queue_ids, hashes, partition_names, windows) wanted(queue, hash, partition_name, seconds)
-    order by queue, hash;
-exception when unique_violation then
-    raise sqlstate 'FQ002' using message = 'an id has just been sent to another partition; the broker will look it up';
-end $$;
-
-create function freshq.read_id_owners(queue_id int4, hashes bytea[])
-returns table (ordinal int8, partition_name text, expires_at timestamptz) language plpgsql as $$
-begin
-    return query
-    select wanted.ordinal, owner.partition_name, owner.expires_at
-    from unnest(hashes) with ordinality wanted(hash, ordinal), lateral (
-        select * from freshq.id_owners o where o.queue = queue_id and o.hash = wanted.hash limit 1) owner;
-end $$;
 
 -- freshq.configure, and it replaces the labels too. All of it is one transaction, so nobody sees a new queue without them.
 create function freshq.configure_with_labels(
@@ -184,7 +143,7 @@ do $$
 declare
     routine text;
 begin
-    foreach routine in array array['claim_ids', 'read_id_owners', 'configure_with_labels', 'due_timers'] loop
+    foreach routine in array array['configure_with_labels', 'due_timers'] loop
         execute format('alter function freshq.%I set plan_cache_mode = force_generic_plan set jit = off
             set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
             set lock_timeout = ''50ms''', routine);

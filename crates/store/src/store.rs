@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use freshq_engine::Storage;
 use freshq_engine::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, Frames, GroupId, GroupRecord,
-    IdHash, IdOwner, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord,
-    RangeKey, Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    IdHash, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
+    Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use freshq_engine::storage::{
     BacklogPage, Changes, DuePage, DueSchedule, DueTimer, Expiry, FoundMessage, IdRun, LockedRows, OldestMessage,
@@ -24,9 +24,7 @@ use crate::migrate::migrate;
 use crate::moves::Moves;
 use crate::peers::Peers;
 use crate::segment_format;
-use crate::storage::{
-    catalog, commit, dead_letters, id_owners, journal, messages, positions, ranges, retention, timers,
-};
+use crate::storage::{catalog, commit, dead_letters, journal, messages, positions, ranges, retention, timers};
 use crate::upkeep::Upkeep;
 
 /// A handle to the database. Clones share one pool.
@@ -107,10 +105,6 @@ impl Storage for Store {
 
     async fn read_ids(&self, epoch: Epoch, spans: &[Span], priority: Priority) -> StorageResult<Vec<Vec<IdRun>>> {
         messages::read_ids(&self.database, epoch, spans, priority).await
-    }
-
-    async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>> {
-        id_owners::read(&self.database, queue, ids).await
     }
 
     async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>> {

@@ -27,9 +27,9 @@ impl Upkeep<'_> {
         self.0.value(Class::Background, sql, &[&idle.as_secs_f64()]).await
     }
 
-    /// Removes ids of deleted messages, and owners of ids, whose deduplication window has ended.
+    /// Removes ids of deleted messages whose deduplication window has ended.
     pub async fn purge_ids(&self) -> StorageResult<bool> {
-        self.0.value(Class::Background, include_str!("../sql/ids_purge.sql"), &[]).await
+        self.0.value(Class::Background, "select freshq.purge_hashes() > 0", &[]).await
     }
 
     /// Removes messages' errors that are older than `keep`, and what is noted of replays that have been deleted.

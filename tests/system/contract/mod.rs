@@ -5,10 +5,10 @@ mod appends;
 mod catalog;
 mod commits;
 mod connections;
-mod id_owners;
 mod journal;
 mod ranges;
 mod reads;
+mod receipts;
 mod retention;
 mod timers;
 

@@ -1,4 +1,5 @@
 use futures_util::future::join_all;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Sqs, bodies, code};
@@ -40,14 +41,61 @@ async fn a_purge_drops_ids_and_leases() {
 }
 
 #[tokio::test]
-async fn an_id_is_free_again_after_its_window_and_its_owner_is_removed() {
-    let (postgres, broker) = start_with("[upkeep]\ndedup_purge_every = '200ms'").await;
+async fn a_repeat_is_told_of_the_last_group_that_stored_its_id() {
+    let (postgres, first) = start().await;
+    let second = Broker::start(&postgres.url(), "").await;
+    let queues = [Sqs::create(&first, "q.fifo", json!({})).await, Sqs::on(&second, "q.fifo")];
+    let in_group = |group: &str| json!({"MessageGroupId": group});
+    let purged = queues[1].send("a", in_group("before")).await;
+    queues[1].send("b", in_group("after")).await;
+    queues[0].call("PurgeQueue", json!({})).await.ok();
+
+    let stored = queues[0].send("a", in_group("after")).await;
+    assert_ne!(stored["MessageId"], purged["MessageId"]);
+    for group in ["before", "after", "third"] {
+        assert_eq!(queues[1].send("a", in_group(group)).await, stored, "{group}");
+    }
+    assert_eq!(queues[0].counts().await, [1, 0, 0]);
+}
+
+#[tokio::test]
+async fn ids_of_other_groups_count_for_five_minutes_and_then_leave_the_disk() {
+    let (postgres, mut broker) = start_with("[upkeep]\nretention_every = '100ms'").await;
     let queue = Sqs::create(&broker, "q.fifo", json!({})).await;
-    broker.call("PATCH", "resources/queues/q.fifo/options", json!({"dedupWindowSeconds": 1})).await.ok();
+    let other_queue = Sqs::create(&broker, "other.fifo", json!({})).await;
     queue.send_all("g", &["a"]).await;
-    eventually("no owner is left", async || postgres.sql("select count(*) from freshq.id_owners").await == "0").await;
-    queue.send_all("other", &["a"]).await;
+    other_queue.send_all("h", &["a"]).await;
+    assert_eq!([queue.counts().await, other_queue.counts().await], [[1, 0, 0]; 2]);
+
+    let age = |seconds: u32| {
+        format!(
+            "update freshq.segments set at = at - interval '{seconds} s';
+            update freshq.heads set since = since - interval '{seconds} s', at = at - interval '{seconds} s'"
+        )
+    };
+    postgres.sql(&age(200)).await;
+    broker.restart(Signal::TERM).await;
+    queue.send_all("h", &["a"]).await;
+    assert_eq!(queue.counts().await, [1, 0, 0]);
+
+    postgres.sql(&age(100)).await;
+    broker.restart(Signal::TERM).await;
+    let segments = async || postgres.sql("select count(*) from freshq.segments").await;
+    eventually("only the two messages are left", async || segments().await == "2").await;
+    queue.send_all("h", &["a"]).await;
     assert_eq!(queue.counts().await, [2, 0, 0]);
+}
+
+#[tokio::test]
+async fn the_ledger_of_ids_is_in_no_listing_and_no_metric() {
+    let (_postgres, broker) = start().await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({})).await;
+    queue.send_all("g", &["a", "b", "a"]).await;
+    assert_eq!(broker.metric("freshq_messages_pushed_total").await, 2.0);
+    for path in ["/metrics", "resources/queues", "system/capacity"] {
+        let page = broker.call("GET", path, "").await;
+        assert!(page.status == 200 && !page.text.contains("ledger"), "{path}: {}", page.text);
+    }
 }
 
 #[tokio::test]

@@ -93,7 +93,10 @@ async fn deleted_messages_give_their_disk_back() {
         last_held.push((queue.clone(), held.pop().unwrap()));
         join_all(held.iter().map(|message| queue.delete(message))).await;
     }
-    let segments = async || postgres.sql("select count(*) from freshq.segments").await;
+    // The ledger of ids, which is not listed, stays for its five minutes.
+    let count = "select count(*) from freshq.segments s
+        join freshq.heads head using (partition) join freshq.queues q on q.id = head.queue where q.listed";
+    let segments = async || postgres.sql(count).await;
     // A range keeps all of its messages until the last is finished, while a cursor moves on.
     eventually("the FIFO queue has only its open message", async || segments().await == "4").await;
     for (queue, message) in last_held {

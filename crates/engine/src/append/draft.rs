@@ -59,15 +59,8 @@ impl Draft {
     pub(crate) fn new(incoming: &Incoming, checked: &Checked, may_drop: impl Fn(usize) -> bool) -> Self {
         let fates = decide_fates(&incoming.frames, checked, may_drop);
         let frames = new_frames(&incoming.frames, &fates);
-        let partition = &incoming.head.partition;
-        let append = (!frames.is_empty()).then(|| Append {
-            partition: partition.clone(),
-            head_version: checked.head_version,
-            checked_up_to: checked.up_to,
-            frames,
-            encoded: None,
-        });
-        Self { partition: partition.id, append, fates }
+        let append = (!frames.is_empty()).then(|| checked.append(&incoming.head, frames));
+        Self { partition: incoming.head.partition.id, append, fates }
     }
 
     /// For each incoming message, where an earlier request has stored its id.
@@ -91,7 +84,7 @@ impl Draft {
 }
 
 fn decide_fates(frames: &Frames, checked: &Checked, may_drop: impl Fn(usize) -> bool) -> Vec<Fate> {
-    let stored_at = |index: usize, id| checked.stored.get(id).filter(|_| may_drop(index)).copied();
+    let stored_at = |index: usize, id| checked.stored.get(id).filter(|_| may_drop(index)).map(|copies| copies.first);
     if let [only] = frames.ids() {
         return vec![stored_at(0, only).map_or(Fate::New(0), Fate::StoredAt)];
     }
@@ -130,13 +123,15 @@ fn new_frames(incoming: &Arc<Frames>, fates: &[Fate]) -> Arc<Frames> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::append::checked::Copies;
     use crate::model::{Frame, IdHash};
 
     #[test]
     fn a_duplicate_points_to_the_first_of_its_id() {
         let frame = |id: &'static str| Frame { transaction_id: id.as_bytes(), ..Frame::default() };
         let incoming = Arc::new(Frames::from_iter(["old", "a", "b", "a", "old"].map(frame)));
-        let checked = Checked { stored: [(IdHash::of(b"old"), Offset(3))].into_iter().collect(), ..Checked::default() };
+        let copies = Copies { first: Offset(3), last: Offset(5) };
+        let checked = Checked { stored: [(IdHash::of(b"old"), copies)].into_iter().collect(), ..Checked::default() };
         let fates = decide_fates(&incoming, &checked, |_| true);
         let stored = Fate::StoredAt(Offset(3));
         assert_eq!(fates, [stored, Fate::New(0), Fate::New(1), Fate::Repeat(0), stored]);

@@ -7,7 +7,7 @@ use freshq_protocol::Time;
 use parking_lot::Mutex;
 
 use super::window::DedupWindow;
-use crate::model::{IdHash, Offset, Partition, Span, Version};
+use crate::model::{IdHash, Offset, Partition, PartitionId, Span, Version};
 use crate::storage::{OpenHead, WantedHead};
 
 pub(crate) struct Head {
@@ -38,6 +38,10 @@ impl Head {
         let window = DedupWindow::new(window_seconds, open.window_start);
         let state = Mutex::new(HeadState { version: open.version, end: open.end, window });
         Self { partition, window_seconds, state, was_used: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn partition_id(&self) -> PartitionId {
+        self.partition.id
     }
 
     pub(super) fn version(&self) -> Version {

@@ -10,6 +10,7 @@ use crate::batch::{Batcher, Job, Limits, ROW_WEIGHT, Work};
 use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Partition, Queue};
+use crate::retry::Retries;
 use crate::storage::{OpenHead, WantedHead};
 
 /// A partition by its name.
@@ -29,6 +30,13 @@ pub(crate) struct Heads {
     context: Arc<Context>,
     cache: Arc<HeadCache>,
     opener: Batcher<OpenHeads>,
+}
+
+impl Reread {
+    /// A try that has failed may have done so for a head that was out of date.
+    pub(crate) fn after(retries: &Retries) -> Self {
+        if retries.is_retrying() { Self::All } else { Self::Missing }
+    }
 }
 
 impl Heads {

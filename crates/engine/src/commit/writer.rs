@@ -15,7 +15,7 @@ use crate::batch::{Job, Lock, ROW_WEIGHT, Work};
 use crate::error::Result;
 use crate::follow::Follower;
 use crate::memory::SMALL_BYTES;
-use crate::model::{Atomicity, Commit, JournalDetail, Version, Written};
+use crate::model::{Atomicity, Commit, JournalDetail, QueueId, Version, Written};
 use crate::stats::Committed;
 use crate::storage::{LockedRows, StorageError, StorageResult};
 
@@ -148,7 +148,8 @@ impl Writer {
         match &outcome {
             Ok(written) => {
                 let pushes = requests.iter().filter(|request| !request.appends.is_empty()).count();
-                context.stats().add(&committed(merged, written, pushes, started.elapsed()));
+                let ledgers = self.recorder.catalog.id_ledgers().map(|queue| queue.id);
+                context.stats().add(&committed(merged, written, ledgers, pushes, started.elapsed()));
                 let signals = &context.resources.signals;
                 if merged.changes_backlogs() {
                     signals.note_commit(requests.len(), Instant::now());
@@ -185,12 +186,21 @@ fn all_locked(commit: &Commit) -> Reply {
     Reply { outcomes, groups_updated: None }
 }
 
-fn committed(commit: &Commit, written: &Written, pushes: usize, round_trip: Duration) -> Committed {
+/// The entries in `ledgers` are nobody's messages, so they are not counted.
+fn committed(
+    commit: &Commit,
+    written: &Written,
+    ledgers: Option<QueueId>,
+    pushes: usize,
+    round_trip: Duration,
+) -> Committed {
     let cursors = commit.cursor_updates.len() + commit.takes.len() + commit.range_updates.len();
     let mut committed = Committed { cursors, round_trip, ..Committed::default() };
-    for (append, _) in commit.appends.iter().zip(&written.appends).filter(|(_, head)| head.is_some()) {
-        committed.segments += 1;
-        committed.messages += append.frames.len();
+    for (append, head) in commit.appends.iter().zip(&written.appends) {
+        if head.is_some() && Some(append.partition.queue) != ledgers {
+            committed.segments += 1;
+            committed.messages += append.frames.len();
+        }
     }
     if committed.segments > 0 {
         committed.pushes = pushes;

@@ -8,7 +8,6 @@ use freshq_protocol::Time;
 use super::cursor::{Cursor, CursorKey};
 use super::dead_letter::NewDeadLetter;
 use super::frames::Frames;
-use super::id_owner::IdClaim;
 use super::ids::{DeadLetterId, Offset, PartitionId, StagedId, Version};
 use super::range_writes::{Cancellation, RangeUpdate, Take, Taken};
 use super::segment::Partition;
@@ -36,8 +35,6 @@ pub struct Commit {
     /// Timers to remove. Each must still exist, be due, and be named only once.
     pub fired: Vec<TimerKey>,
     pub ticks: Vec<Tick>,
-    /// Each id must be named only once.
-    pub id_claims: Vec<IdClaim>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,7 +78,6 @@ impl Commit {
             + self.timer_changes.len()
             + self.fired.len()
             + self.ticks.len()
-            + self.id_claims.len()
     }
 
     /// Whether its parts apply each by itself, and are all appends or cursor updates.

@@ -6,7 +6,7 @@ mod cursor;
 mod dead_letter;
 mod frames;
 mod headers;
-mod id_owner;
+pub(crate) mod id_ledgers;
 mod ids;
 mod open_range;
 mod range_writes;
@@ -21,7 +21,6 @@ pub use cursor::{Cursor, CursorKey, Hold, Lease, Position};
 pub use dead_letter::{DeadLetter, DeadLetterFilter, DeadLetterSize, NewDeadLetter};
 pub use frames::{Frame, Frames, IdHash, Replay};
 pub use headers::{Attribute, Headers, MovedFrom};
-pub use id_owner::{IdClaim, IdOwner};
 pub use ids::{
     DeadLetterId, Epoch, GroupId, IdMap, IdSet, LeaseId, Offset, PartitionId, QueueId, RangeId, ScheduleId, StagedId,
     TimerId, Version, WriterId,

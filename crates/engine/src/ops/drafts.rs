@@ -56,8 +56,7 @@ async fn open_heads(session: &Session, parts: &[Part<'_>], retries: &Retries) ->
     for (part, queue) in parts.iter().zip(&queues) {
         wanted.extend(queue.as_deref().map(|queue| WantedPartition { queue, name: part.destination.partition }));
     }
-    let reread = if retries.is_retrying() { Reread::All } else { Reread::Missing };
-    let mut opened = session.heads.open(&wanted, reread).await?.into_iter();
+    let mut opened = session.heads.open(&wanted, Reread::after(retries)).await?.into_iter();
     let head_in = |queue: &Option<Arc<Queue>>| if queue.is_some() { opened.next().flatten() } else { None };
     Ok(queues.iter().map(head_in).collect())
 }
@@ -154,7 +153,9 @@ impl<'a> WholeDraft<'a> {
 
     /// Commits the appends together with `rest`.
     pub(super) async fn commit(self, session: &Session, rest: Commit) -> Result<Committed> {
-        let outcomes = session.committer.commit(Commit { appends: appends_of(&self.drafts), ..rest }).await?;
+        let mut appends = appends_of(&self.drafts);
+        appends.extend(rest.appends);
+        let outcomes = session.committer.commit(Commit { appends, ..rest }).await?;
         let mut placed = vec![Placed::default(); self.message_count()];
         place(self.parts, &self.drafts, &outcomes.appends, &mut placed);
         Ok(Committed { placed, timers: outcomes.timer_changes })

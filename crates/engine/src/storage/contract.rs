@@ -11,8 +11,8 @@ use super::types::{
 };
 use crate::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, Frames, GroupId, GroupRecord,
-    IdHash, IdOwner, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord,
-    RangeKey, Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    IdHash, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
+    Schedule, Selector, Span, StagedId, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 
 /// The only authority on queues, messages and cursors. Any number of engines share one.
@@ -44,9 +44,6 @@ pub trait Storage: Send + Sync + 'static {
 
     /// For each span, its ids in order. Ids outlive their messages until their deduplication window ends.
     async fn read_ids(&self, epoch: Epoch, spans: &[Span], priority: Priority) -> StorageResult<Vec<Vec<IdRun>>>;
-
-    /// For each id, the partition of this queue that a commit has last claimed it for.
-    async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>>;
 
     /// For each request, a result for each of its spans.
     async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>>;

@@ -11,7 +11,7 @@ use freshq_engine::storage::{LockedRows, OpenHead, StorageError, StorageResult, 
 use tokio_postgres::Row;
 
 use super::cursor_row::{HoldColumns, trouble_column};
-use super::{id_owners, note_format, ranges, replays, timers};
+use super::{note_format, ranges, replays, timers};
 use crate::database::{Call, Class, Database, Params, Sending, TIMING_COLUMNS, array, column, index_of, sql_time};
 use crate::segment_format::{encode, id_bytes};
 
@@ -55,9 +55,6 @@ pub(crate) async fn commit(
     call.value(writer.0);
     in_proportion_to(bytes, || parts.add_to(&mut call, function));
     let mut sql = function.statement(call.arguments());
-    if !commit.id_claims.is_empty() {
-        sql = id_owners::claiming(&sql, &commit.id_claims, &mut call);
-    }
     if !commit.replayed.is_empty() {
         sql = replays::noting(&sql, &parts.appends.items, &mut call);
     }

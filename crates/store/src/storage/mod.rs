@@ -4,7 +4,6 @@ pub(crate) mod catalog;
 pub(crate) mod commit;
 mod cursor_row;
 pub(crate) mod dead_letters;
-pub(crate) mod id_owners;
 pub(crate) mod journal;
 pub(crate) mod messages;
 mod note_format;

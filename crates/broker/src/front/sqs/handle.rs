@@ -5,13 +5,12 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use freshq_engine::Receipt;
 use freshq_engine::model::{LeaseId, Offset, PartitionId, QueueId};
 use freshq_protocol::Time;
-use md5::{Digest, Md5};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::fault::{Kind, Result};
 
 /// Clients hold handles across upgrades, so the numbers and their order must stay.
 type Numbers = [u64; 7];
-const CHECKSUM_BYTES: usize = 4;
 /// No id, offset or time is as large, and sums of smaller ones cannot overflow.
 const NUMBER_LIMIT: u64 = 1 << 60;
 
@@ -28,7 +27,7 @@ impl Handle {
             [queue.0.into(), partition.0, offset.0, lease.0, attempt.into(), created_at.0, self.received_at.0];
         let bytes = numbers.map(i64::to_be_bytes);
         let bytes = bytes.as_flattened();
-        BASE64_URL_SAFE_NO_PAD.encode([bytes, &Md5::digest(bytes)[..CHECKSUM_BYTES]].concat())
+        BASE64_URL_SAFE_NO_PAD.encode([bytes, &checksum_of(bytes)].concat())
     }
 
     pub(super) fn parse(text: &str, queue: QueueId) -> Result<Self> {
@@ -49,13 +48,17 @@ impl Handle {
     }
 }
 
-/// The checksum only tells a damaged handle from an old one. What cannot be guessed is the lease.
+/// It only tells a damaged handle from an old one. What cannot be guessed is the lease.
+fn checksum_of(contents: &[u8]) -> [u8; 4] {
+    (xxh3_64(contents) as u32).to_be_bytes()
+}
+
 fn numbers_in(text: &str) -> Option<Numbers> {
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
     let (contents, checksum) = bytes.split_at_checked(size_of::<Numbers>())?;
     let words: [[u8; 8]; _] = contents.as_chunks().0.try_into().ok()?;
     let numbers: Numbers = words.map(u64::from_be_bytes);
-    let is_whole = *checksum == Md5::digest(contents)[..CHECKSUM_BYTES];
+    let is_whole = *checksum == checksum_of(contents);
     (is_whole && numbers.iter().all(|number| *number < NUMBER_LIMIT)).then_some(numbers)
 }
 

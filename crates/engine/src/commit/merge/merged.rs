@@ -155,7 +155,6 @@ impl<'a> Unjoined<'a> {
         self.commit.cancellations.extend_from_slice(&commit.cancellations);
         self.commit.fired.extend_from_slice(&commit.fired);
         self.commit.ticks.extend_from_slice(&commit.ticks);
-        self.commit.id_claims.extend_from_slice(&commit.id_claims);
     }
 }
 

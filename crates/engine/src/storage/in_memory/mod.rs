@@ -1,7 +1,6 @@
 //! The storage in memory, for simulation and for tests. It is written to be plainly right, not quick.
 
 mod catalog;
-mod id_owners;
 mod journal;
 mod link;
 mod ranges;

@@ -11,8 +11,8 @@ use super::link::{Direct, Fate, Link, Trip};
 use super::tables::{Discovery, Tables};
 use crate::model::{
     Commit, CursorKey, DeadLetter, DeadLetterFilter, DeadLetterId, DeadLetterSize, Epoch, GroupId, GroupRecord, IdHash,
-    IdOwner, LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey,
-    Schedule, Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
+    LaneDue, Moment, NewQueue, Offset, Partition, PartitionId, Position, QueueId, QueueRecord, RangeKey, Schedule,
+    Selector, Span, StagedId, StartMode, StoredRange, Subscription, Timer, TimerName, WriterId, Written,
 };
 use crate::storage::contract::Storage;
 use crate::storage::types::{
@@ -149,10 +149,6 @@ impl Storage for MemoryStorage {
             spans.iter().map(|span| read(span).unwrap_or_default()).collect()
         })
         .await
-    }
-
-    async fn id_owners(&self, queue: QueueId, ids: &[IdHash]) -> StorageResult<Vec<Option<IdOwner>>> {
-        self.call(|tables| ids.iter().map(|id| tables.id_owner(queue, *id)).collect()).await
     }
 
     async fn read_segments(&self, requests: &[ReadRequest]) -> StorageResult<Vec<Vec<SpanRead>>> {

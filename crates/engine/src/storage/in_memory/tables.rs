@@ -5,9 +5,9 @@ use freshq_protocol::Time;
 use uuid::Uuid;
 
 use crate::model::{
-    Cursor, CursorKey, DeadLetter, DeadLetterId, Epoch, GroupId, GroupRecord, IdHash, IdOwner, LaneDue, Offset,
-    OpenRange, Partition, PartitionId, Position, Queue, QueueId, RangeKey, Schedule, ScheduleId, Segment, StagedId,
-    Subscription, Timer, TimerKey, Version, WriterId,
+    Cursor, CursorKey, DeadLetter, DeadLetterId, Epoch, GroupId, GroupRecord, LaneDue, Offset, OpenRange, Partition,
+    PartitionId, Position, Queue, QueueId, RangeKey, Schedule, ScheduleId, Segment, StagedId, Subscription, Timer,
+    TimerKey, Version, WriterId,
 };
 use crate::storage::types::{IdRun, LockedRows, NewCursor, NewSegment, StagedMessage, StorageError, StorageResult};
 
@@ -25,7 +25,6 @@ pub(super) struct Tables {
     pub(super) logs: BTreeMap<PartitionId, Log>,
     pub(super) cursors: BTreeMap<CursorKey, Cursor>,
     pub(super) ranges: BTreeMap<RangeKey, OpenRange>,
-    pub(super) id_owners: BTreeMap<(QueueId, IdHash), IdOwner>,
     pub(super) timers: BTreeMap<TimerKey, StoredTimer>,
     pub(super) schedules: BTreeMap<ScheduleId, Schedule>,
     pub(super) dead_letters: BTreeMap<DeadLetterId, DeadLetter>,

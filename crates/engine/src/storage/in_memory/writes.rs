@@ -64,7 +64,6 @@ impl Tables {
         for letter in &commit.dead_letters {
             self.add_dead_letter(letter);
         }
-        self.claim_ids(&commit.id_claims);
         self.dead_letters.retain(|id, _| !commit.replayed.contains(id));
         self.staged.retain(|id, _| !commit.unstaged.contains(id));
         let created = commit
@@ -118,7 +117,6 @@ impl Tables {
             && commit.range_updates.iter().all(|update| self.may_update_range(update))
             && commit.cancellations.iter().all(|cancellation| self.may_cancel(cancellation))
             && self.may_write_timers(commit)
-            && self.may_claim_ids(&commit.id_claims)
             && replayed.count() == commit.replayed.len()
             && unstaged.count() == commit.unstaged.len()
     }

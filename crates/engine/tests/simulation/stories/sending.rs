@@ -1,9 +1,10 @@
 //! Rival producers send the same ids to different partitions. Each id is stored once in the whole queue, and every
-//! producer is told that place. A send to a queue that does not exist creates none, not even through a timer.
+//! producer is told that place. After a purge, each counts once again. A send to a queue that does not exist creates
+//! none, not even through a timer.
 
 use std::cell::RefCell;
 
-use freshq_engine::{Delayed, Error, IdScope, Placed, Sending, Storage};
+use freshq_engine::{Delayed, Error, IdScope, Placed, PurgeDepth, Sending, Storage};
 use freshq_protocol::QueueOptions;
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -18,8 +19,18 @@ const QUEUE: &str = "sending";
 pub(super) async fn tell(world: &World) {
     configure(world, QUEUE, QueueOptions::default()).await;
     let ids = Vec::from_iter((0..12).map(|_| new_id()));
+    race_for(world, &ids).await;
+    // A purge goes by its broker's clock, which may be a little off.
+    sleep(millis(1000..1001)).await;
+    world.insist(async |engine| engine.purge(TENANT, QUEUE, PurgeDepth::Everything).await).await;
+    assert!(stored::messages(world, QUEUE).await.is_empty());
+    race_for(world, &ids).await;
+    send_after_deletion(world).await;
+}
+
+async fn race_for(world: &World, ids: &[String]) {
     let told = RefCell::default();
-    join_all((0..3).map(|_| produce(world, &ids, &told))).await;
+    join_all((0..3).map(|_| produce(world, ids, &told))).await;
     world.settled().await;
 
     let messages = stored::messages(world, QUEUE).await;
@@ -28,7 +39,6 @@ pub(super) async fn tell(world: &World) {
         let places = Vec::from_iter(copies.map(|message| (message.partition, message.offset)));
         assert_eq!(places, [(placed.partition, placed.offset)], "the places of {id}");
     }
-    send_after_deletion(world).await;
 }
 
 async fn produce(world: &World, ids: &[String], told: &RefCell<Vec<(String, Placed)>>) {

@@ -1,0 +1,91 @@
+//! What a queue's [ledger](id_ledgers) says of the ids of one send.
+
+use std::sync::Arc;
+
+use crate::append::{Checked, Incoming, Message, Reread, WantedPartition};
+use crate::error::Result;
+use crate::model::{Append, Frame, Frames, IdHash, Queue, Segment, Span, id_ledgers};
+use crate::ops::register::ensure_queues;
+use crate::retry::Retries;
+use crate::session::Session;
+use crate::storage::StorageError;
+
+pub(super) struct LedgerCheck {
+    /// An entry for each message, which names its own partition.
+    entries: Incoming,
+    checked: Checked,
+}
+
+impl LedgerCheck {
+    pub(super) async fn new(
+        session: &Session,
+        queue: &Queue,
+        messages: &[Message<'_>],
+        retries: &Retries,
+    ) -> Result<Self> {
+        let Some(ledgers) = session.catalog.id_ledgers() else {
+            Box::pin(ensure_queues(session, vec![id_ledgers::new_queue()])).await?;
+            return Err(StorageError::Conflict.into());
+        };
+        // No later queue has this id, so a deleted queue's ledger is simply left to expire.
+        let wanted = WantedPartition { queue: &ledgers, name: &queue.id.to_string() };
+        let Some(head) = session.heads.open(&[wanted], Reread::after(retries)).await?.remove(0) else {
+            session.sync().await?;
+            return Err(StorageError::Conflict.into());
+        };
+        let entries = Incoming { head, frames: Arc::new(entries_of(messages)) };
+        let checked = session.deduplicator.check(std::slice::from_ref(&entries)).await?.remove(0);
+        Ok(Self { entries, checked })
+    }
+
+    /// One for each message.
+    pub(super) fn ids(&self) -> &[IdHash] {
+        self.entries.frames.ids()
+    }
+
+    pub(super) fn has(&self, id: IdHash) -> bool {
+        self.checked.last_copy_of(id).is_some()
+    }
+
+    /// For each message, the partition that was the last to store its id. Whether that still has it is its own to say.
+    pub(super) async fn owners(&self, session: &Session) -> Result<Vec<Option<String>>> {
+        let mut indexes = Vec::new();
+        let mut spans = Vec::new();
+        for (index, id) in self.ids().iter().enumerate() {
+            let Some(offset) = self.checked.last_copy_of(*id) else { continue };
+            indexes.push(index);
+            spans.push(Span::one(self.entries.head.partition_id(), offset));
+        }
+        let mut owners = vec![None; self.ids().len()];
+        let note_owner = |place: usize, segments: &[Segment]| {
+            let offset = spans[place].from;
+            if let Some(segment) = segments.iter().find(|segment| segment.holds(offset)) {
+                owners[indexes[place]] = serde_json::from_slice(segment.frame(offset).payload).ok();
+            }
+        };
+        session.reader.read_all(&spans, note_owner).await?;
+        Ok(owners)
+    }
+
+    /// Enters the messages at these indexes. It applies only if nobody has entered one of their ids since the check.
+    pub(super) fn append(&self, indexes: &[usize]) -> Option<Append> {
+        let all = &self.entries.frames;
+        let frames = match indexes.len() {
+            0 => return None,
+            count if count == all.len() => all.clone(),
+            _ => Arc::new(indexes.iter().map(|index| all.get(*index)).collect()),
+        };
+        Some(self.checked.append(&self.entries.head, frames))
+    }
+}
+
+fn entries_of(messages: &[Message<'_>]) -> Frames {
+    let mut entries = Frames::default();
+    for run in messages.chunk_by(|a, b| a.partition == b.partition) {
+        let payload = serde_json::to_vec(run[0].partition).expect("it is a string");
+        for message in run {
+            entries.push(Frame { transaction_id: message.frame.transaction_id, payload: &payload, ..Frame::default() });
+        }
+    }
+    entries
+}

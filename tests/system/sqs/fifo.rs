@@ -59,6 +59,39 @@ async fn a_repeat_is_told_of_the_last_group_that_stored_its_id() {
 }
 
 #[tokio::test]
+async fn an_id_counts_once_in_a_queue_that_was_created_again_during_its_send() {
+    let (postgres, first) = start().await;
+    let second = Broker::start(&postgres.url(), "").await;
+    let queue = Sqs::create(&second, "q.fifo", json!({})).await;
+    queue.send_all("g", &["earlier"]).await;
+
+    let ledgers = "select from freshq.heads head join freshq.queues q on q.id = head.queue where not q.listed";
+    let holder = postgres.hold(&format!("{ledgers} for update of head")).await;
+    let create_again = async {
+        eventually("the send has met the lock", async || postgres.log().contains("lock timeout")).await;
+        // So that no try comes while there is no queue.
+        second.process.signal(Signal::STOP);
+        Sqs::on(&first, "q.fifo").call("DeleteQueue", json!({})).await.ok();
+        Sqs::create(&first, "q.fifo", json!({})).await;
+        drop(holder);
+        second.process.signal(Signal::CONT);
+    };
+    tokio::join!(queue.send_all("g", &["x"]), create_again);
+    queue.send_all("h", &["x", "earlier"]).await;
+    assert_eq!(queue.counts().await, [2, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_shorter_window_holds_across_groups_too() {
+    let (_postgres, broker) = start().await;
+    let queue = Sqs::create(&broker, "q.fifo", json!({})).await;
+    broker.call("PATCH", "resources/queues/q.fifo/options", json!({"dedupWindowSeconds": 1})).await.ok();
+    let first = queue.send("a", json!({"MessageGroupId": "g"})).await;
+    eventually("the id is new again", async || queue.send("a", json!({"MessageGroupId": "h"})).await != first).await;
+    assert_eq!(queue.counts().await, [2, 0, 0]);
+}
+
+#[tokio::test]
 async fn ids_of_other_groups_count_for_five_minutes_and_then_leave_the_disk() {
     let (postgres, mut broker) = start_with("[upkeep]\nretention_every = '100ms'").await;
     let queue = Sqs::create(&broker, "q.fifo", json!({})).await;

@@ -143,7 +143,9 @@ fn of_load(work: &Work, reread_ids: u64) -> Vec<Finding> {
     if reread_ids > 100_000.max(10 * work.messages) {
         let problem =
             format!("Deduplication read {reread_ids} ids from the database for {} new messages.", work.messages);
-        findings.push(finding("dedup_cache", problem, "Raise --dedup-cache-mb, or shorten dedupWindowSeconds."));
+        let remedy = "Raise --dedup-cache-mb, or shorten dedupWindowSeconds. An SQS FIFO queue also needs less with \
+            DeduplicationScope set to messageGroup.";
+        findings.push(finding("dedup_cache", problem, remedy));
     }
     findings
 }

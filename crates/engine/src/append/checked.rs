@@ -18,7 +18,7 @@ pub(crate) struct Checked {
     pub(super) up_to: Option<Offset>,
 }
 
-/// Where a window has an id. It has several copies if a duplicate was kept on purpose.
+/// Where a window has an id. There are several copies after a replay, or in a ledger whose id has a new owner.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Copies {
     pub(super) first: Offset,
@@ -34,7 +34,7 @@ impl Checked {
         self.stored.get(&id).map(|copies| copies.last)
     }
 
-    /// It applies only if none of the frames' ids has been appended since the check.
+    /// An append that applies only if none of the frames' ids has been appended since the check.
     pub(crate) fn append(&self, head: &Head, frames: Arc<Frames>) -> Append {
         let partition = head.partition.clone();
         Append { partition, head_version: self.head_version, checked_up_to: self.up_to, frames, encoded: None }

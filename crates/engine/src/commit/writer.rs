@@ -148,8 +148,8 @@ impl Writer {
         match &outcome {
             Ok(written) => {
                 let pushes = requests.iter().filter(|request| !request.appends.is_empty()).count();
-                let ledgers = self.recorder.catalog.id_ledgers().map(|queue| queue.id);
-                context.stats().add(&committed(merged, written, ledgers, pushes, started.elapsed()));
+                let ledger_queue = self.recorder.catalog.id_ledgers().map(|queue| queue.id);
+                context.stats().add(&committed(merged, written, ledger_queue, pushes, started.elapsed()));
                 let signals = &context.resources.signals;
                 if merged.changes_backlogs() {
                     signals.note_commit(requests.len(), Instant::now());
@@ -186,18 +186,18 @@ fn all_locked(commit: &Commit) -> Reply {
     Reply { outcomes, groups_updated: None }
 }
 
-/// The entries in `ledgers` are nobody's messages, so they are not counted.
+/// The entries of ledgers are nobody's messages, so they are not counted.
 fn committed(
     commit: &Commit,
     written: &Written,
-    ledgers: Option<QueueId>,
+    ledger_queue: Option<QueueId>,
     pushes: usize,
     round_trip: Duration,
 ) -> Committed {
     let cursors = commit.cursor_updates.len() + commit.takes.len() + commit.range_updates.len();
     let mut committed = Committed { cursors, round_trip, ..Committed::default() };
     for (append, head) in commit.appends.iter().zip(&written.appends) {
-        if head.is_some() && Some(append.partition.queue) != ledgers {
+        if head.is_some() && Some(append.partition.queue) != ledger_queue {
             committed.segments += 1;
             committed.messages += append.frames.len();
         }

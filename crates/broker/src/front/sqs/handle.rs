@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::fault::{Kind, Result};
 
-/// Clients hold handles across upgrades, so the numbers and their order must stay.
+/// Clients hold handles across upgrades, so the numbers, their order and the checksum must stay.
 type Numbers = [u64; 7];
 /// No id, offset or time is as large, and sums of smaller ones cannot overflow.
 const NUMBER_LIMIT: u64 = 1 << 60;

@@ -11,12 +11,13 @@ use crate::session::Session;
 use crate::storage::StorageError;
 
 pub(super) struct LedgerCheck {
-    /// An entry for each message, which names its own partition.
+    /// An entry for each message, with the partition that the message was sent to.
     entries: Incoming,
     checked: Checked,
 }
 
 impl LedgerCheck {
+    /// Fails with `Conflict`, for another try, if the hidden queue had to be created or is being deleted.
     pub(super) async fn new(
         session: &Session,
         queue: &Queue,
@@ -27,8 +28,10 @@ impl LedgerCheck {
             Box::pin(ensure_queues(session, vec![id_ledgers::new_queue()])).await?;
             return Err(StorageError::Conflict.into());
         };
-        // No later queue has this id, so a deleted queue's ledger is simply left to expire.
-        let wanted = WantedPartition { queue: &ledgers, name: &queue.id.to_string() };
+        // Messages find their queue by its name, so they may reach one that has just been created again. Its ledger
+        // must be the same.
+        let name = format!("{}/{}", queue.tenant, queue.name);
+        let wanted = WantedPartition { queue: &ledgers, name: &name };
         let Some(head) = session.heads.open(&[wanted], Reread::after(retries)).await?.remove(0) else {
             session.sync().await?;
             return Err(StorageError::Conflict.into());
@@ -47,7 +50,8 @@ impl LedgerCheck {
         self.checked.last_copy_of(id).is_some()
     }
 
-    /// For each message, the partition that was the last to store its id. Whether that still has it is its own to say.
+    /// For each message the owner of its id, which is the partition that was the last to store it. None if the ledger
+    /// has no entry for it, or no longer.
     pub(super) async fn owners(&self, session: &Session) -> Result<Vec<Option<String>>> {
         let mut indexes = Vec::new();
         let mut spans = Vec::new();
@@ -67,7 +71,7 @@ impl LedgerCheck {
         Ok(owners)
     }
 
-    /// Enters the messages at these indexes. It applies only if nobody has entered one of their ids since the check.
+    /// The append that enters the messages at these indexes. It applies only if nobody has entered one of their ids since the check.
     pub(super) fn append(&self, indexes: &[usize]) -> Option<Append> {
         let all = &self.entries.frames;
         let frames = match indexes.len() {

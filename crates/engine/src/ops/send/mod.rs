@@ -28,7 +28,8 @@ pub struct Sending<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdScope {
     Partition,
-    /// In its partition, and among all that were sent with this scope in the last five minutes.
+    /// In its partition, and among all that were stored with this scope. Between partitions, the window is five minutes
+    /// at most.
     Queue,
 }
 

@@ -1,4 +1,7 @@
-//! A send whose ids count once in the whole queue. A repeat goes to the partition that has its id, which drops it.
+//! A send whose ids count once in the whole queue.
+//!
+//! The queue's ledger names each id's owner: the partition that was the last to store it. A repeat is sent there, and
+//! is dropped like any duplicate. Only the owner can say whether it still has the id, so an old entry does no harm.
 
 use foldhash::HashMap;
 
@@ -13,8 +16,8 @@ use crate::storage::StorageError;
 
 /// One commit appends the new messages, and enters their ids in the queue's ledger.
 ///
-/// Most repeats keep their partition, so the first try does not ask who else has an id. Later ones do, and they also
-/// read each head again after the ledger, so that an owner's is never behind its entry.
+/// Most repeats go to their owner anyway, so the first try only asks whether the ledger has an id. Later tries read who
+/// owns it. They also read each head again, after the ledger, so that an owner's head is never behind its entry.
 pub(super) async fn send_once_in_queue(
     session: &Session,
     queue: &Queue,
@@ -37,6 +40,7 @@ pub(super) async fn send_once_in_queue(
         }
         let may_have_an_owner = !knows_owners && ledger.has(ids[index]);
         let owner_has_just_forgotten_it = routed[index].partition != messages[index].partition;
+        // Either way, the next try reads the owners afresh.
         if may_have_an_owner || owner_has_just_forgotten_it {
             return Err(StorageError::Conflict.into());
         }
@@ -46,8 +50,8 @@ pub(super) async fn send_once_in_queue(
     Ok(draft.commit(session, Commit { appends, ..Commit::whole() }).await?.placed)
 }
 
-/// Addresses each repeat to the partition that has its id, or is about to. An owner may have forgotten the id, after a
-/// purge or at the end of its own window.
+/// Addresses each repeat to the partition that has its id, or is about to. An owner may have forgotten the id: at the
+/// end of its own window, in a purge, or when its queue was deleted.
 async fn route<'a>(
     session: &Session,
     messages: &[Message<'a>],

@@ -26,17 +26,17 @@ pub(crate) enum Reread {
     All,
 }
 
+impl Reread {
+    /// An earlier try may have failed because a cached head was out of date.
+    pub(crate) fn after(retries: &Retries) -> Self {
+        if retries.is_retrying() { Self::All } else { Self::Missing }
+    }
+}
+
 pub(crate) struct Heads {
     context: Arc<Context>,
     cache: Arc<HeadCache>,
     opener: Batcher<OpenHeads>,
-}
-
-impl Reread {
-    /// A try that has failed may have done so for a head that was out of date.
-    pub(crate) fn after(retries: &Retries) -> Self {
-        if retries.is_retrying() { Self::All } else { Self::Missing }
-    }
 }
 
 impl Heads {

@@ -197,7 +197,8 @@ fn committed(
     let cursors = commit.cursor_updates.len() + commit.takes.len() + commit.range_updates.len();
     let mut committed = Committed { cursors, round_trip, ..Committed::default() };
     for (append, head) in commit.appends.iter().zip(&written.appends) {
-        if head.is_some() && Some(append.partition.queue) != ledger_queue {
+        let is_to_a_ledger = Some(append.partition.queue) == ledger_queue;
+        if head.is_some() && !is_to_a_ledger {
             committed.segments += 1;
             committed.messages += append.frames.len();
         }

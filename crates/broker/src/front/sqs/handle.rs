@@ -48,7 +48,7 @@ impl Handle {
     }
 }
 
-/// It only tells a damaged handle from an old one. What cannot be guessed is the lease.
+/// The checksum only tells a damaged handle from an old one. The random lease is what makes a handle hard to forge.
 fn checksum_of(contents: &[u8]) -> [u8; 4] {
     (xxh3_64(contents) as u32).to_be_bytes()
 }

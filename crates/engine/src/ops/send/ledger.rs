@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use crate::append::{Checked, Incoming, Message, Reread, WantedPartition};
 use crate::error::Result;
 use crate::model::{Append, Frame, Frames, IdHash, Queue, Segment, Span, id_ledgers};
@@ -9,6 +11,9 @@ use crate::ops::register::ensure_queues;
 use crate::retry::Retries;
 use crate::session::Session;
 use crate::storage::StorageError;
+
+/// For each id, the name of the partition that was the last to store it.
+pub(super) type Owners = HashMap<IdHash, String>;
 
 pub(super) struct LedgerCheck {
     /// An entry for each message, with the partition that the message was sent to.
@@ -28,8 +33,8 @@ impl LedgerCheck {
             Box::pin(ensure_queues(session, vec![id_ledgers::new_queue()])).await?;
             return Err(StorageError::Conflict.into());
         };
-        // Messages find their queue by its name, so they may reach one that has just been created again. Its ledger
-        // must be the same.
+        // The ledger goes by the queue's name and not its id. A try may append to a queue that has just been deleted
+        // and created again, and later sends to that queue must find its entries.
         let name = format!("{}/{}", queue.tenant, queue.name);
         let wanted = WantedPartition { queue: &ledgers, name: &name };
         let Some(head) = session.heads.open(&[wanted], Reread::after(retries)).await?.remove(0) else {
@@ -50,28 +55,25 @@ impl LedgerCheck {
         self.checked.last_copy_of(id).is_some()
     }
 
-    /// For each message the owner of its id, which is the partition that was the last to store it. None if the ledger
-    /// has no entry for it, or no longer.
-    pub(super) async fn owners(&self, session: &Session) -> Result<Vec<Option<String>>> {
-        let mut indexes = Vec::new();
-        let mut spans = Vec::new();
-        for (index, id) in self.ids().iter().enumerate() {
-            let Some(offset) = self.checked.last_copy_of(*id) else { continue };
-            indexes.push(index);
-            spans.push(Span::one(self.entries.head.partition_id(), offset));
-        }
-        let mut owners = vec![None; self.ids().len()];
-        let note_owner = |place: usize, segments: &[Segment]| {
-            let offset = spans[place].from;
-            if let Some(segment) = segments.iter().find(|segment| segment.holds(offset)) {
-                owners[indexes[place]] = serde_json::from_slice(segment.frame(offset).payload).ok();
+    /// Reads the last entry of each id that has one. An entry that retention has just deleted is left out.
+    pub(super) async fn owners(&self, session: &Session) -> Result<Owners> {
+        let offsets = self.ids().iter().filter_map(|id| self.checked.last_copy_of(*id));
+        let spans = Vec::from_iter(offsets.map(|offset| Span::one(self.entries.head.partition_id(), offset)));
+        let mut owners = Owners::default();
+        let note_owner = |index: usize, segments: &[Segment]| {
+            let offset = spans[index].from;
+            let Some(segment) = segments.iter().find(|segment| segment.holds(offset)) else { return };
+            let entry = segment.frame(offset);
+            if let Ok(partition) = serde_json::from_slice(entry.payload) {
+                owners.insert(IdHash::of(entry.transaction_id), partition);
             }
         };
         session.reader.read_all(&spans, note_owner).await?;
         Ok(owners)
     }
 
-    /// The append that enters the messages at these indexes. It applies only if nobody has entered one of their ids since the check.
+    /// The append that enters the messages at these indexes. It applies only if nobody has entered one of their ids
+    /// since the check.
     pub(super) fn append(&self, indexes: &[usize]) -> Option<Append> {
         let all = &self.entries.frames;
         let frames = match indexes.len() {

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::ledger::LedgerCheck;
+use super::ledger::{LedgerCheck, Owners};
 use crate::append::{Duplicates, Message, Placed, sort_by_partition};
 use crate::error::Result;
 use crate::model::{Commit, IdHash, IfMissing, Queue};
@@ -27,7 +27,7 @@ pub(super) async fn send_once_in_queue(
     let ledger = LedgerCheck::new(session, queue, messages, &retries).await?;
     let ids = ledger.ids();
     let knows_owners = retries.is_retrying();
-    let owners = if knows_owners { ledger.owners(session).await? } else { vec![None; ids.len()] };
+    let owners = if knows_owners { ledger.owners(session).await? } else { Owners::default() };
     let routed = route(session, messages, ids, &owners, &retries).await?;
     let parts = sort_by_partition(&routed, IfMissing::Refuse)?;
     let draft = WholeDraft::new(session, &parts, Duplicates::Drop, &retries).await?;
@@ -56,15 +56,16 @@ async fn route<'a>(
     session: &Session,
     messages: &[Message<'a>],
     ids: &[IdHash],
-    owners: &'a [Option<String>],
+    owners: &'a Owners,
     retries: &Retries,
 ) -> Result<Vec<Message<'a>>> {
-    let to_owner = |(message, owner): (&Message<'a>, &'a Option<String>)| Message {
-        partition: owner.as_deref().unwrap_or(message.partition),
-        ..*message
-    };
-    let mut routed = Vec::from_iter(messages.iter().zip(owners).map(to_owner));
-    if owners.iter().any(Option::is_some) {
+    let mut routed = messages.to_vec();
+    if !owners.is_empty() {
+        for (message, id) in routed.iter_mut().zip(ids) {
+            if let Some(owner) = owners.get(id) {
+                message.partition = owner;
+            }
+        }
         let parts = sort_by_partition(&routed, IfMissing::Refuse)?;
         let stored = WholeDraft::new(session, &parts, Duplicates::Drop, retries).await?.stored();
         for index in (0..routed.len()).filter(|index| stored[*index].is_none()) {

@@ -18,10 +18,12 @@ services:
     environment:
       FRESHQ_DATABASE_URL: postgres://freshq:${POSTGRES_PASSWORD:-freshq}@postgres/freshq
       FRESHQ_ALLOW_UNAUTHENTICATED: "true"
+      # The name that other containers use. Any other is refused, which keeps foreign web pages out.
+      FRESHQ_ALLOWED_HOSTS: freshq
     ports: ["127.0.0.1:6632:6632"]
     depends_on:
       postgres: { condition: service_healthy }
-    stop_grace_period: 25s
+    stop_grace_period: 30s
     restart: unless-stopped
 volumes:
   postgres:

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 shellcheck .ci/run scripts/*.sh tests/system/release_1/*.sh
-ruff check --no-cache --line-length 120 examples/python examples/celery tests/system/sqs/clients
+ruff check --no-cache --line-length 120 examples/python examples/celery tests/system/sqs/clients tests/system/queen_client
 mypy --strict --cache-dir /dev/null examples/python
 # Celery has no type annotations of its own.
 mypy --strict --ignore-missing-imports --cache-dir /dev/null examples/celery

@@ -1,7 +1,12 @@
+use std::path::PathBuf;
+
+use anyhow::Context;
 use freshq_client::Client;
+use reqwest::Certificate;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use uuid::Uuid;
 
+use crate::input;
 use crate::output::Output;
 
 // The flags of every command that asks a broker and prints its answer.
@@ -25,16 +30,21 @@ pub(crate) struct Connection {
     /// The tenant, on a broker with tenants and without tokens
     #[arg(long, env = "FRESHQ_TENANT")]
     tenant: Option<Uuid>,
+    /// A PEM file with the authority of the broker's certificate, if that is a private one
+    #[arg(long, env = "FRESHQ_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
 }
 
 impl Connection {
     /// The variables that give another program the same connection.
     pub(crate) fn environment(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let values = [Some(self.url.clone()), self.token.clone(), self.tenant.map(|tenant| tenant.to_string())];
-        ["FRESHQ_URL", "FRESHQ_TOKEN", "FRESHQ_TENANT"]
-            .into_iter()
-            .zip(values)
-            .filter_map(|(name, value)| Some((name, value?)))
+        let variables = [
+            ("FRESHQ_URL", Some(self.url.clone())),
+            ("FRESHQ_TOKEN", self.token.clone()),
+            ("FRESHQ_TENANT", self.tenant.map(|tenant| tenant.to_string())),
+            ("FRESHQ_CA_CERT", self.ca_cert.as_ref().map(|path| path.display().to_string())),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 
     /// The first broker's URL.
@@ -51,13 +61,24 @@ impl Connection {
         if let Some(tenant) = self.tenant {
             headers.insert("x-queen-tenant", tenant.to_string().parse()?);
         }
-        Ok(reqwest::Client::builder().no_proxy().default_headers(headers).build()?)
+        let client = reqwest::Client::builder().no_proxy().default_headers(headers);
+        let client = match &self.ca_cert {
+            Some(path) => client.tls_certs_only(Certificate::from_pem_bundle(input::text(path)?.as_bytes())?),
+            None if self.endpoint().starts_with("https") => client,
+            // Plain HTTP must work on a machine that has no authorities.
+            None => client.tls_certs_only([]),
+        };
+        Ok(client.build()?)
     }
 
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
         let mut client = Client::new(&self.url)?;
         if let Some(token) = &self.token {
             client = client.with_token(token)?;
+        }
+        if let Some(path) = &self.ca_cert {
+            let trusting = client.with_ca_certificates(input::text(path)?.as_bytes());
+            client = trusting.with_context(|| format!("--ca-cert {}", path.display()))?;
         }
         Ok(self.tenant.into_iter().fold(client, Client::with_tenant))
     }

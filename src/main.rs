@@ -4,6 +4,7 @@ mod allocator;
 mod commands;
 mod confirm;
 mod connection;
+mod environment;
 mod group_flag;
 mod input;
 mod logging;
@@ -16,8 +17,15 @@ mod units;
 
 use clap::Parser;
 
+#[expect(unsafe_code, reason = "it changes the environment")]
+fn main() {
+    // SAFETY: the runtime's threads have not started.
+    unsafe { environment::hide_empty_variables() };
+    run();
+}
+
 #[tokio::main]
-async fn main() {
+async fn run() {
     let code = match commands::Cli::parse().run().await {
         Ok(()) => 0,
         // The reader of our output, such as `head`, has seen enough.

@@ -13,6 +13,7 @@ spec:
     spec:
       # The service is named freshq, so its links would be FRESHQ_* variables.
       enableServiceLinks: false
+      # Above the drain of 7 s, and the 20 s that requests in flight then have.
       terminationGracePeriodSeconds: 30
       containers:
         - name: freshq
@@ -27,7 +28,12 @@ spec:
             periodSeconds: 2
           # Not /health: a broker outlasts an outage of its database by itself.
           livenessProbe:
-            tcpSocket: { port: http }
+            httpGet: { path: /health/live, port: http }
+          # It answers only once the schema is up to date, and an upgrade may have to wait for a dump.
+          startupProbe:
+            httpGet: { path: /health/live, port: http }
+            periodSeconds: 2
+            failureThreshold: 900
           resources:
             requests: { cpu: 500m, memory: 256Mi }
             limits: { memory: 1536Mi }

@@ -1,5 +1,5 @@
 # One worker in each pod, and as many pods as the promise asks for:
-#   freshq promise set timelines fanout --within 60s --max-workers 40 --startup 20s
+#   freshq promise set timelines fanout --within 60s --min-workers 0 --max-workers 40 --startup 20s
 #   kubectl create secret generic freshq-tokens \
 #     --from-literal=worker="$(freshq token --role read-write)" --from-literal=keda="$(freshq token --role read-only)"
 apiVersion: apps/v1
@@ -60,6 +60,7 @@ spec:
       metadata:
         url: http://freshq.default.svc:6632/api/v1/promises/timelines/fanout
         valueLocation: desiredWorkers
-        # The workers in one pod.
-        targetValue: "1"
+        # 0.91 of the workers in one pod. The autoscaler leaves a shortfall of up to 10% alone, so with the whole
+        # number, 37 pods would stay 37 while the promise asks for 40.
+        targetValue: "0.91"
         authMode: bearer

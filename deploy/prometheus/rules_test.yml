@@ -32,3 +32,26 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, queue: q }
             exp_annotations: { summary: q has new dead letters }
+  - interval: 1m
+    input_series:
+      - { series: 'freshq_database_up{instance="a"}', values: 1 1 1 1 1 stale }
+      - { series: 'freshq_database_writable{instance="a"}', values: 1 0 0 1 1 stale }
+      - { series: 'freshq_promise_max_lag_seconds{instance="a",queue="q",group="g"}', values: 5 5 stale }
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: FreshqDatabaseReadOnly
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: the database refuses the writes of a }
+      - { eval_time: 3m, alertname: FreshqPromiseVanished }
+      - eval_time: 4m
+        alertname: FreshqPromiseVanished
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: q, group: g }
+            exp_annotations: { summary: "the promise of g on q was withdrawn, or is no longer seen" }
+      - { eval_time: 4m, alertname: FreshqMetricsMissing }
+      - eval_time: 7m
+        alertname: FreshqMetricsMissing
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: no broker is being scraped }

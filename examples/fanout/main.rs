@@ -34,7 +34,8 @@ async fn main() -> Result<()> {
 async fn run(database_url: &str) -> Result<()> {
     let mut config = Config::default();
     config.database_url = Some(database_url.to_owned());
-    let broker = Broker::connect(config).await?;
+    config.is_database_private = true;
+    let broker = Broker::connect(config, None).await?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let broker_url = format!("http://{}", listener.local_addr()?);
     tokio::spawn(broker.serve(listener, pending()));

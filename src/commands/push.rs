@@ -3,8 +3,8 @@ use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use freshq_client::{Outgoing, Receipt, Sent};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use freshq_client::{Outgoing, Receipt, Sent, Traceparent};
 use freshq_protocol::{Time, limits};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -15,9 +15,12 @@ use crate::connection::Connection;
 use crate::output::Output;
 use crate::{input, units};
 
+const SPLIT_THE_ARRAY: &str = "each line is one message, so to push an array's elements, pipe it through jq -c '.[]'";
+
 /// Push JSON Lines to a queue
 ///
-/// A file is checked in full before anything is sent. Standard input is sent as it comes.
+/// A file is checked in full before anything is sent. Standard input is sent as it comes. The messages carry
+/// on the trace in TRACEPARENT.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  echo '{\"n\":1}' | freshq push orders\n  freshq push orders orders.jsonl --partition-field customer\n  \
@@ -55,6 +58,15 @@ struct Labels {
     /// Deliver them at this time. Without a zone it is in UTC
     #[arg(long, value_name = "TIME")]
     deliver_at: Option<Time>,
+    #[arg(skip = std::env::var("TRACEPARENT").ok().and_then(|text| text.parse().ok()))]
+    traceparent: Option<Traceparent>,
+}
+
+/// A line of the input, as a message.
+struct Line {
+    number: usize,
+    message: Outgoing,
+    is_array: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -70,12 +82,13 @@ impl Push {
         let (source, progress) = self.source()?;
         let (line, mut messages) = mpsc::channel(1024);
         let labels = self.labels.clone();
-        std::thread::spawn(move || labels.messages(source).try_for_each(|message| line.blocking_send(message)).is_ok());
+        std::thread::spawn(move || labels.messages(source).all(|message| line.blocking_send(message).is_ok()));
 
         let mut tally = Tally::default();
         let mut receipts = VecDeque::<(usize, Receipt)>::new();
         let mut bad_line = None;
         let mut is_reading = true;
+        let mut has_seen_array = false;
         while is_reading || !receipts.is_empty() {
             tokio::select! {
                 biased;
@@ -85,7 +98,10 @@ impl Push {
                     progress.inc(1);
                 }
                 message = messages.recv(), if is_reading => match message.transpose() {
-                    Ok(Some((number, message))) => receipts.push_back((number, producer.enqueue(message).await)),
+                    Ok(Some(line)) => {
+                        has_seen_array |= line.is_array;
+                        receipts.push_back((line.number, producer.enqueue(line.message).await));
+                    }
                     end => (is_reading, bad_line) = (false, end.err()),
                 },
             }
@@ -93,6 +109,9 @@ impl Push {
         progress.finish_and_clear();
         if let Some(error) = bad_line {
             bail!("{error:#}; the {} messages before it were pushed", tally.pushed + tally.duplicates);
+        }
+        if has_seen_array && tally.pushed + tally.duplicates == 1 {
+            eprintln!("note: the input was one JSON array; {SPLIT_THE_ARRAY}");
         }
         self.output.show(&tally, |Tally { pushed, duplicates }| {
             let repeats =
@@ -133,15 +152,18 @@ impl Tally {
 }
 
 impl Labels {
-    fn messages(&self, source: impl Read) -> impl Iterator<Item = Result<(usize, Outgoing)>> {
+    fn messages(&self, source: impl Read) -> impl Iterator<Item = Result<Line>> {
         input::lines(input::decoded(source)).map(|line| {
             let (number, text) = line?;
-            Ok((number, self.message(&text).with_context(|| format!("line {number}"))?))
+            let message = self.message(&text).with_context(|| format!("line {number}"))?;
+            Ok(Line { number, message, is_array: text.starts_with('[') })
         })
     }
 
     fn message(&self, line: &str) -> Result<Outgoing> {
-        let mut message = Outgoing::raw(line).map_err(|error| anyhow!(error.to_string().replace("line 1 ", "")))?;
+        let mut message = Outgoing::raw(line).map_err(|error| not_json(line, &error))?;
+        let needs_fields = self.partition_field.is_some() || self.id_field.is_some();
+        ensure!(!(needs_fields && line.starts_with('[')), "it is a JSON array, which has no fields; {SPLIT_THE_ARRAY}");
         let partition = self.partition_field.as_deref().map(|path| field(line, path)).transpose()?;
         if let Some(partition) = partition.or_else(|| self.partition.clone()) {
             message = message.partition(partition);
@@ -155,8 +177,22 @@ impl Labels {
         if let Some(time) = self.deliver_at {
             message = message.deliver_at(time);
         }
+        if let Some(traceparent) = self.traceparent {
+            message = message.traceparent(traceparent);
+        }
         message.check()?;
         Ok(message)
+    }
+}
+
+/// The usual cause is a file that holds one JSON document.
+fn not_json(line: &str, error: &freshq_client::Error) -> anyhow::Error {
+    let is_unfinished = serde_json::from_str::<&RawValue>(line).is_err_and(|error| error.is_eof());
+    match line.chars().next() {
+        Some('[') if is_unfinished => {
+            anyhow!("a JSON array begins here and does not end on this line; {SPLIT_THE_ARRAY}")
+        }
+        _ => anyhow!(error.to_string().replace("line 1 ", "")),
     }
 }
 

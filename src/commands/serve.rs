@@ -1,14 +1,16 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use freshq_broker::{Broker, Config};
+use anyhow::{Context, Result, ensure};
+use freshq_broker::{AlertFormat, Broker, Config};
 use freshq_local_postgres::{LocalPostgres, default_data_dir};
+use freshq_traces::Exporter;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::logging::Logging;
-use crate::{input, output, signals};
+use crate::{environment, input, output, signals, units};
 
 /// Run a broker
 ///
@@ -18,12 +20,21 @@ use crate::{input, output, signals};
     after_help = "Examples:\n  freshq serve\n  freshq serve --database-url postgres://app@db/app --config freshq.toml"
 )]
 pub(crate) struct Serve {
-    /// A PostgreSQL of version 15 to 18
+    /// A PostgreSQL of version 15 to 18, as psql would take it. With `postgres://` alone, the PG* variables say which
     #[arg(long, env = "FRESHQ_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
     /// The address to serve on [default: 127.0.0.1:6632]
     #[arg(long, env = "FRESHQ_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Serve HTTPS with this PEM certificate and its chain. A renewed one is taken up without a restart
+    #[arg(long, env = "FRESHQ_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM key of that certificate
+    #[arg(long, env = "FRESHQ_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// How long to serve on after a signal, while /health fails [default: 7s if something checks /health, or else 0s]
+    #[arg(long, env = "FRESHQ_DRAIN", value_name = "DURATION", value_parser = units::duration)]
+    drain: Option<Duration>,
     /// Where the private PostgreSQL lives [default: ~/.local/share/freshq, or /var/lib/freshq for root]
     #[arg(long, env = "FRESHQ_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -48,14 +59,24 @@ pub(crate) struct Serve {
     /// Gets a POST whenever a promise changes its state
     #[arg(long, env = "FRESHQ_ALERT_WEBHOOK", hide_env_values = true, value_name = "URL")]
     alert_webhook: Option<String>,
+    /// What the webhook expects: freshq, slack or alertmanager [default: freshq]
+    #[arg(long, env = "FRESHQ_ALERT_FORMAT", value_name = "FORMAT", value_parser = alert_format)]
+    alert_format: Option<AlertFormat>,
     /// Turns authentication on, with tokens signed by this HMAC secret
     #[arg(long, env = "FRESHQ_AUTH_SECRET", hide_env_values = true, value_name = "SECRET")]
     auth_secret: Option<String>,
     /// Serve beyond loopback, or behind a proxy, without authentication
     #[arg(long, env = "FRESHQ_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
     allow_unauthenticated: bool,
+    /// Answer only to these names, with commas between, and to localhost and IP addresses
+    #[arg(long, env = "FRESHQ_ALLOWED_HOSTS", value_name = "NAMES", value_delimiter = ',')]
+    allowed_hosts: Option<Vec<String>>,
     #[command(flatten)]
     logging: Logging,
+}
+
+fn alert_format(name: &str) -> Result<AlertFormat, serde_json::Error> {
+    serde_json::from_value(name.to_ascii_lowercase().into())
 }
 
 impl Serve {
@@ -64,18 +85,17 @@ impl Serve {
         let mut config = self.into_config()?;
         let listener = listen(config.listen)?;
         let stop = signals::stop_token()?;
+        let scheme = if config.tls_cert.is_some() { "https" } else { "http" };
+        let exporter = Exporter::start("freshq").await;
         let mut private_database = None;
         let start = async {
             if config.database_url.is_none() {
-                let folder = config.data_dir.take().map_or_else(default_data_dir, Ok)?;
-                tracing::info!(folder = %folder.display(), "starting a private PostgreSQL");
-                config.database_url =
-                    Some(private_database.insert(LocalPostgres::start(&folder).await?).url().to_owned());
+                private_database = Some(start_private_database(&mut config).await?);
             }
-            Broker::connect(config).await
+            Broker::connect(config, exporter.as_ref().map(Exporter::tracer)).await
         };
         let Some(broker) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-        let url = format!("http://{}", listener.local_addr()?);
+        let url = format!("{scheme}://{}", listener.local_addr()?);
         let url_flag = if url == "http://127.0.0.1:6632" { String::new() } else { format!(" --url {url}") };
         output::print(format!(
             "freshq is serving at {url}, where the dashboard is too. Try:\n  \
@@ -85,6 +105,9 @@ impl Serve {
             output::print(format!("Its database, for freshq.push in SQL, is {}", database.url()))?;
         }
         broker.serve(listener, stop.cancelled()).await;
+        if let Some(exporter) = exporter {
+            exporter.stop().await;
+        }
         tracing::info!("stopped");
         Ok(())
     }
@@ -93,6 +116,9 @@ impl Serve {
         let mut config: Config = self.config.as_deref().map(input::toml).transpose()?.unwrap_or_default();
         config.database_url = self.database_url.or(config.database_url);
         config.listen = self.listen.unwrap_or(config.listen);
+        config.tls_cert = self.tls_cert.or(config.tls_cert);
+        config.tls_key = self.tls_key.or(config.tls_key);
+        config.drain = self.drain.or(config.drain);
         config.data_dir = self.data_dir.or(config.data_dir);
         config.wakeup_url = self.wakeup_url.or(config.wakeup_url);
         config.pool_size = self.pool_size.unwrap_or(config.pool_size);
@@ -100,12 +126,44 @@ impl Serve {
         config.ack_registry_mb = self.ack_registry_mb.unwrap_or(config.ack_registry_mb);
         config.segment_cache_mb = self.segment_cache_mb.unwrap_or(config.segment_cache_mb);
         config.alert_webhook = self.alert_webhook.or(config.alert_webhook);
+        config.alert_format = self.alert_format.unwrap_or(config.alert_format);
         config.allow_unauthenticated |= self.allow_unauthenticated;
+        if let Some(names) = self.allowed_hosts {
+            config.allowed_hosts = names.iter().map(|name| name.trim().to_owned()).collect();
+        }
         if let Some(secret) = self.auth_secret {
             config.auth.get_or_insert_default().secret = Some(secret);
         }
+        refuse_missing_secrets(&config)?;
         config.check().map(|()| config)
     }
+}
+
+/// An empty variable may be a secret that has failed to arrive. Going on without it would open the broker to all, or put
+/// messages into a database that goes when the container does.
+fn refuse_missing_secrets(config: &Config) -> Result<()> {
+    for (variable, is_set_elsewhere) in [
+        ("FRESHQ_AUTH_SECRET", config.auth.is_some()),
+        ("FRESHQ_DATABASE_URL", config.database_url.is_some() || config.data_dir.is_some()),
+    ] {
+        ensure!(
+            is_set_elsewhere || !environment::was_empty(variable),
+            "{variable} is empty: give it a value, or unset it"
+        );
+    }
+    Ok(())
+}
+
+async fn start_private_database(config: &mut Config) -> Result<LocalPostgres> {
+    let folder = config.data_dir.take().map_or_else(default_data_dir, Ok)?;
+    tracing::info!(folder = %folder.display(), "starting a private PostgreSQL");
+    if std::env::var_os("PGHOST").is_some() {
+        tracing::warn!("to use the database that PGHOST names instead, pass --database-url postgres://");
+    }
+    let database = LocalPostgres::start(&folder).await?;
+    config.database_url = Some(database.url().to_owned());
+    config.is_database_private = true;
+    Ok(database)
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener> {

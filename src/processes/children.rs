@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use super::guard::Guard;
 use super::tree::ProcessTree;
+use crate::environment;
 
 pub(crate) struct Children {
     guard: Arc<Guard>,
@@ -52,6 +53,7 @@ impl Children {
     }
 
     pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        environment::restore_for(command);
         // The lock keeps the child from being reaped before it is known.
         let mut awaited = self.awaited.lock();
         let child = command.process_group(0).spawn()?;

@@ -21,7 +21,15 @@ async fn every_route_is_closed_to_too_weak_a_role() {
     let (_postgres, broker) = start_with(&format!("[auth]\nsecret = '{SECRET}'")).await;
     let roles = ["write-only", "read-only", "read-write", "admin"];
     let callers = roles.map(|role| bearer(&broker, &token(&["--role", role])));
-    let open = ["/", "/health", "/metrics", "/metrics/prometheus", "/openapi.json", "/dashboard/assets/{file}"];
+    let open = [
+        "/",
+        "/health",
+        "/health/live",
+        "/metrics",
+        "/metrics/prometheus",
+        "/openapi.json",
+        "/dashboard/assets/{file}",
+    ];
     for (path, methods) in broker.get("/openapi.json").await["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
             let url = path.replace(['{', '}'], "");
@@ -158,4 +166,34 @@ async fn a_foreign_page_cannot_use_a_browser() {
         assert_eq!(broker.with_header(name, value).call("GET", "pop/queue/q", "").await.status, 403, "{name}: {value}");
     }
     broker.with_header("origin", &broker.url).with_header("sec-fetch-site", "same-origin").push("q", "p", [1]).await;
+}
+
+#[tokio::test]
+async fn a_name_that_is_pointed_at_an_open_broker_gets_a_page_nowhere() {
+    let (postgres, open) = start_with("allow_unauthenticated = true").await;
+    let listed = Broker::start(&postgres.url(), "allow_unauthenticated = true\nallowed_hosts = ['freshq']").await;
+    let status = async |broker: &Api, host: &str| broker.with_header("host", host).call("GET", "dlq", "").await.status;
+    let in_browser =
+        |broker: &Broker| broker.with_header("user-agent", "Mozilla/5.0 (X11) Gecko/20100101 Firefox/140.0");
+
+    assert_eq!(status(&in_browser(&open), "evil.example:6632").await, 403);
+    assert_eq!(status(&in_browser(&open), "[fd00::1]:6632").await, 200);
+    assert_eq!(status(&open, "queue.example.com").await, 200);
+    assert!(open.process.output().contains("--allowed-hosts") && !listed.process.output().contains("--allowed-hosts"));
+
+    assert_eq!(status(&in_browser(&listed), "FreshQ:6632").await, 200);
+    for host in ["evil.example:6632", "freshq.evil.example", "127.0.0.1.evil.example"] {
+        assert_eq!(status(&listed, host).await, 403, "{host}");
+    }
+    let through_sqs = listed.with_header("host", "evil.example").with_header("x-amz-target", "AmazonSQS.ListQueues");
+    assert_eq!(through_sqs.call("POST", "/", "{}").await.status, 403);
+}
+
+#[tokio::test]
+async fn metrics_refuse_a_bad_token_and_health_looks_at_none() {
+    let (_postgres, broker) = start_with(&format!("[auth]\nsecret = '{SECRET}'")).await;
+    let stale = bearer(&broker, "expired");
+    for (path, status) in [("/metrics", 401), ("/metrics/prometheus", 401), ("/health", 200), ("/health/live", 200)] {
+        assert_eq!(stale.call("GET", path, "").await.status, status, "{path}");
+    }
 }

@@ -20,7 +20,7 @@ async fn a_bad_request_is_a_400_that_names_its_field() {
         ("POST push", many, "100000 items"),
         ("GET pop/queue/q?batch=many", String::new(), "batch"),
         ("GET pop/queue/q?batch=10001", String::new(), "10000"),
-        ("GET pop/queue/q?timeout=999999999", String::new(), "timeout"),
+        ("GET pop/queue/q?timeout=soon", String::new(), "the time to wait"),
         ("GET pop/queue/q?subscriptionMode=al", String::new(), "subscriptionMode"),
         ("GET pop/queue/q?subscriptionFrom=soon", String::new(), "subscriptionFrom"),
         ("GET pop/queue/q?consumerGroup=", String::new(), "consumerGroup"),

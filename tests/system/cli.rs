@@ -191,3 +191,22 @@ fn the_allocator_takes_its_options() {
         assert!(report.contains(&format!("Set conf value: {option}")), "{report}");
     }
 }
+
+#[tokio::test]
+async fn push_says_what_to_do_with_a_json_array() {
+    let (_postgres, broker) = start().await;
+    let push =
+        |flags: &[&str], text: &str| broker.cli(&["push", "q"]).args(flags).arg(file(text).path()).output().unwrap();
+    let one_line = r#"[{"id": 1}, {"id": 2}]"#;
+    for (output, is_pushed) in [
+        (push(&[], "[\r\n  {\"id\": 1},\r\n  {\"id\": 2}\r\n]\r\n"), false),
+        (push(&["--id-field", "id"], one_line), false),
+        (push(&[], one_line), true),
+    ] {
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(said.contains("JSON array") && said.contains("jq -c"), "{said}");
+        assert_eq!(output.status.success(), is_pushed);
+    }
+    assert!(push(&[], "[1]\n[2]\n").stderr.is_empty());
+    assert_eq!(broker.drain("g", "q").await.len(), 3);
+}

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Broker, eventually, payloads, start};
+use crate::support::{Broker, Postgres, eventually, payloads, start};
 
 #[tokio::test]
 async fn a_message_is_delivered_if_and_only_if_its_transaction_commits() {
@@ -50,4 +50,26 @@ async fn a_payload_keeps_the_limit_on_nesting() {
     push(&json!(format!("\"{}", "[".repeat(200))).to_string()).await.unwrap();
     eventually("both are appended", async || postgres.sql("select count(*) from freshq.staged").await == "0").await;
     assert_eq!(broker.get("resources/queues/q").await["totals"]["total"], 2);
+}
+
+#[tokio::test]
+async fn the_limits_count_utf_8_whatever_the_databases_encoding() {
+    let postgres = Postgres::start("");
+    for (encoding, refused, cause) in [
+        ("LATIN1", "'q', '1', 'p', repeat('é', 40000)", "at most 65535 bytes"),
+        ("SQL_ASCII", "'q', ('\"' || chr(255) || '\"')::json", "invalid byte sequence"),
+    ] {
+        postgres
+            .sql(&format!("create database \"{encoding}\" owner app encoding '{encoding}' template template0"))
+            .await;
+        let url = format!("{}?dbname={encoding}", postgres.url());
+        let broker = Broker::start(&url, "").await;
+        let (application, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(connection);
+        let push = async |arguments: &str| application.batch_execute(&format!("select freshq.push({arguments})")).await;
+        assert!(format!("{:?}", push(refused).await.unwrap_err()).contains(cause), "{encoding}");
+        assert!(push("'q', '1', repeat('é', 256)").await.is_err());
+        push("'q', '\"é\"', repeat('é', 255)").await.unwrap();
+        assert_eq!(payloads(&broker.pop("q", "wait=true").await), json!(["é"]));
+    }
 }

@@ -12,9 +12,10 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
+use crate::alerts::Webhook;
 use crate::error::Result;
 use crate::moves;
-use crate::promises::{Monitor, Webhook};
+use crate::promises::Monitor;
 use crate::services::Services;
 use crate::upkeep::{self, JournalTrimmer};
 
@@ -40,6 +41,7 @@ pub(crate) fn start(services: &Arc<Services>) -> JoinSet<()> {
     loops.supervise("failures", record_failures);
     loops.supervise("old failures", purge_failures);
     loops.supervise("alerts", send_alerts);
+    loops.supervise("published keys", fetch_keys);
     loops.supervise("sending wake-ups", send_wakeups);
     loops.supervise("hearing wake-ups", hear_wakeups);
     loops.supervise("log", log_figures);
@@ -137,8 +139,7 @@ impl<'a> Rounds<'a> {
 
 async fn monitor(services: Arc<Services>) {
     let mut rounds = Rounds::new(&services, MONITOR_EVERY, "cannot measure the groups");
-    let mut monitor =
-        Monitor::new(&services.promises, &services.gatekeeper.gates, services.config.wakeup_source().is_some());
+    let mut monitor = Monitor::new(&services.promises, &services.gatekeeper, services.wakeup_source.is_some());
     loop {
         rounds.next(monitor.round()).await;
         services.telemetry.take_reading();
@@ -228,9 +229,15 @@ async fn log_figures(services: Arc<Services>) {
 
 async fn send_alerts(services: Arc<Services>) {
     let Some(url) = &services.config.alert_webhook else { return };
-    match Webhook::new(&services.promises, url) {
+    match Webhook::new(&services, url) {
         Ok(webhook) => webhook.keep_sending().await,
         Err(error) => tracing::error!(%error, "no alert can be sent to the webhook"),
+    }
+}
+
+async fn fetch_keys(services: Arc<Services>) {
+    if let Some(verifier) = &services.verifier {
+        verifier.keep_fetching_keys().await;
     }
 }
 
@@ -255,7 +262,7 @@ fn wakeup_gap(round_trip: Duration) -> Duration {
 }
 
 async fn hear_wakeups(services: Arc<Services>) {
-    let Some(url) = services.config.wakeup_source() else { return };
+    let Some(source) = &services.wakeup_source else { return };
     let woken = Notify::new();
     let woken_by = |sender| {
         if sender != services.promises.broker_id() {
@@ -264,7 +271,7 @@ async fn hear_wakeups(services: Arc<Services>) {
     };
     let listen = async {
         loop {
-            let lost = Peers::listen(url, &woken_by).await;
+            let lost = Peers::listen(source, &woken_by).await;
             tracing::debug!(?lost, "not listening for wake-ups");
             sleep(RESTART_AFTER).await;
         }

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use freshq_admission::Settings;
+use freshq_store::{Environment, Target};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -21,12 +22,21 @@ pub struct Config {
     pub wakeup_url: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub listen: SocketAddr,
+    /// PEM files. With them, the broker speaks only HTTPS.
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     pub allow_unauthenticated: bool,
+    /// The names by which it may be called, besides `localhost` and any IP address.
+    pub allowed_hosts: Vec<String>,
+    /// For how long it goes on serving after it has been told to stop, while `/health` says that it is leaving.
+    #[serde(with = "humantime_serde")]
+    pub drain: Option<Duration>,
     pub pool_size: usize,
     pub dedup_cache_mb: usize,
     pub ack_registry_mb: usize,
     pub segment_cache_mb: usize,
     pub alert_webhook: Option<String>,
+    pub alert_format: AlertFormat,
     /// Honours `x-queen-tenant` without authentication.
     pub tenants: bool,
     pub auth: Option<AuthConfig>,
@@ -34,6 +44,9 @@ pub struct Config {
     pub(crate) http: HttpConfig,
     pub(crate) upkeep: UpkeepConfig,
     pub(crate) limits: Vec<Limit>,
+    /// `database_url` leads to the private PostgreSQL, so the variables that are meant for another must not count.
+    #[serde(skip)]
+    pub is_database_private: bool,
 }
 
 impl Default for Config {
@@ -43,18 +56,24 @@ impl Default for Config {
             wakeup_url: None,
             data_dir: None,
             listen: ([127, 0, 0, 1], 6632).into(),
+            tls_cert: None,
+            tls_key: None,
             allow_unauthenticated: false,
+            allowed_hosts: Vec::new(),
+            drain: None,
             pool_size: 10,
             dedup_cache_mb: 512,
             ack_registry_mb: 64,
             segment_cache_mb: 64,
             alert_webhook: None,
+            alert_format: AlertFormat::Freshq,
             tenants: false,
             auth: None,
             default_subscription_mode: StartMode::New,
             http: HttpConfig::default(),
             upkeep: UpkeepConfig::default(),
             limits: Vec::new(),
+            is_database_private: false,
         }
     }
 }
@@ -72,6 +91,13 @@ impl Config {
             self.database_url.is_none() || self.data_dir.is_none(),
             "data_dir is for the private PostgreSQL, so it cannot be set with database_url"
         );
+        ensure!(self.tls_cert.is_some() == self.tls_key.is_some(), "tls_cert and tls_key must be given together");
+        for host in &self.allowed_hosts {
+            let is_name =
+                !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+            ensure!(is_name, "allowed_hosts: {host:?} must be a name, without a scheme or a port");
+        }
+        ensure!(self.drain.is_none_or(|drain| drain <= Duration::from_hours(1)), "drain must be at most an hour");
         for (name, megabytes) in [
             ("dedup_cache_mb", self.dedup_cache_mb),
             ("ack_registry_mb", self.ack_registry_mb),
@@ -83,6 +109,10 @@ impl Config {
             let is_http = reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
             ensure!(is_http, "alert_webhook must be an http or https URL");
         }
+        ensure!(
+            self.alert_format == AlertFormat::Freshq || self.alert_webhook.is_some(),
+            "alert_format needs alert_webhook"
+        );
         self.http.check()?;
         self.upkeep.check()?;
         for (index, limit) in self.limits.iter().enumerate() {
@@ -92,6 +122,26 @@ impl Config {
             ensure!(!repeated, "limits[{index}] has the same tenant and queue as an earlier limit");
         }
         self.auth.as_ref().map(Verifier::new).transpose().map(drop)
+    }
+
+    /// Settings that are allowed, and leave the broker more open than their user may know.
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        if self.auth.as_ref().is_some_and(AuthConfig::trusts_whole_provider) {
+            warnings.push(Warning {
+                code: "any_token_of_provider",
+                problem: "ANY token that the identity provider signs is accepted, even one for another application.",
+                remedy: "Set both auth.issuer and auth.audience.",
+            });
+        }
+        if self.auth.is_none() && self.allow_unauthenticated && self.allowed_hosts.is_empty() {
+            warnings.push(Warning {
+                code: "any_host_name",
+                problem: "There is no authentication, and a web page that hides being one can reach the broker by DNS rebinding.",
+                remedy: "List the names that clients use in --allowed-hosts, or set up [auth].",
+            });
+        }
+        warnings
     }
 
     pub(crate) fn engine_settings(&self) -> freshq_engine::Settings {
@@ -104,10 +154,38 @@ impl Config {
         }
     }
 
-    /// Where to listen for wake-ups, unless they are off.
-    pub(crate) fn wakeup_source(&self) -> Option<&str> {
-        self.wakeup_url.as_deref().or(self.database_url.as_deref()).filter(|url| *url != "off")
+    pub(crate) fn database(&self) -> Result<Target> {
+        self.target(self.database_url.as_deref().context("database_url is not set")?)
     }
+
+    /// Where to listen for wake-ups, unless they are off.
+    pub(crate) fn wakeup_source(&self) -> Result<Option<Target>> {
+        match self.wakeup_url.as_deref() {
+            Some("off") => Ok(None),
+            Some(url) => self.target(url).context("wakeup_url").map(Some),
+            None => self.database().map(Some),
+        }
+    }
+
+    fn target(&self, url: &str) -> Result<Target> {
+        let environment = if self.is_database_private { Environment::default() } else { Environment::of_process() };
+        Ok(Target::new(url, &environment)?)
+    }
+}
+
+pub(crate) struct Warning {
+    pub(crate) code: &'static str,
+    pub(crate) problem: &'static str,
+    pub(crate) remedy: &'static str,
+}
+
+/// What the receiver of `alert_webhook` expects.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlertFormat {
+    Freshq,
+    Slack,
+    Alertmanager,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -131,7 +209,9 @@ pub(crate) struct HttpConfig {
 
 impl Default for HttpConfig {
     fn default() -> Self {
-        Self { max_connections: 20_000, max_parked_pops: 15_000, buffer_mb: 128, read_timeout: Duration::from_secs(60) }
+        // Many balancers keep an idle connection for 60 s, and fail a request if the broker closes it just then.
+        let read_timeout = Duration::from_secs(75);
+        Self { max_connections: 20_000, max_parked_pops: 15_000, buffer_mb: 128, read_timeout }
     }
 }
 
@@ -208,6 +288,9 @@ pub(crate) struct Limit {
     pub(crate) tenant: Option<Uuid>,
     /// Left out, the tenant's queues share the limit. With `*`, each has it to itself.
     pub(crate) queue: Option<String>,
+    /// Whether all brokers share it. Otherwise each has it to itself.
+    #[serde(default)]
+    pub(crate) shared: bool,
     refill_per_second: f64,
     max_tokens: Option<u64>,
     ring_capacity: Option<usize>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use freshq_protocol::ErrorReply;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{Certificate, ClientBuilder, Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -52,12 +52,17 @@ impl Client {
             let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             url.ok_or_else(|| Error::Invalid("a broker's URL looks like http://127.0.0.1:6632".to_owned()))
         };
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(IDLE_CONNECTION_KEPT);
         let urls = urls.split(',').map(parse).collect::<Result<_>>()?;
-        Ok(Self { http: http.build()?, headers: HeaderMap::new(), urls, current: Arc::default() })
+        // A machine may have no certificate authorities, and plain HTTP or a private authority must work there too.
+        let http = http_settings().build().or_else(|_| http_settings().tls_certs_only([]).build())?;
+        Ok(Self { http, headers: HeaderMap::new(), urls, current: Arc::default() })
+    }
+
+    /// Trusts the certificate authorities in this PEM text, in place of the system's.
+    pub fn with_ca_certificates(self, pem: &[u8]) -> Result<Self> {
+        let invalid = || Error::Invalid("it holds no certificate in PEM".to_owned());
+        let authorities = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty()).ok_or_else(invalid)?;
+        Ok(Self { http: http_settings().tls_certs_only(authorities).build().map_err(|_| invalid())?, ..self })
     }
 
     pub fn with_token(mut self, token: &str) -> Result<Self> {
@@ -167,6 +172,10 @@ impl Request<'_> {
         url.set_query(Some(self.query.as_str()).filter(|query| !query.is_empty()));
         url
     }
+}
+
+fn http_settings() -> ClientBuilder {
+    reqwest::Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(IDLE_CONNECTION_KEPT)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

@@ -27,7 +27,7 @@ pub use client::Client;
 pub use consumer::{Budgets, Consumer, Outcome, Settings, Summary};
 pub use error::{Error, Result};
 pub use freshq_protocol as protocol;
-pub use freshq_protocol::Message;
+pub use freshq_protocol::{Message, Traceparent};
 pub use messages::{Outgoing, Transaction};
 pub use producer::{Producer, Receipt, Sent};
 

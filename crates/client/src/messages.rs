@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use freshq_protocol::{
     Ack, AckBatch, AckResult, AckStatus, ExtendReply, ExtendRequest, Message, PopQuery, PopReply, PushItem, PushResult,
-    Time, TransactionReply, limits,
+    Time, Traceparent, TransactionReply, limits,
 };
 use reqwest::Method;
 use serde::Serialize;
@@ -29,6 +29,7 @@ pub struct Outgoing {
     pub(crate) id: String,
     pub(crate) has_own_id: bool,
     delay: Option<Delay>,
+    traceparent: Option<Traceparent>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -49,7 +50,14 @@ struct Item<'a> {
 
 impl From<Box<RawValue>> for Outgoing {
     fn from(payload: Box<RawValue>) -> Self {
-        Self { payload, partition: None, id: Uuid::new_v4().to_string(), has_own_id: false, delay: None }
+        Self {
+            payload,
+            partition: None,
+            id: Uuid::new_v4().to_string(),
+            has_own_id: false,
+            delay: None,
+            traceparent: None,
+        }
     }
 }
 
@@ -85,6 +93,11 @@ impl Outgoing {
     /// The same, at a time by the database's clock. A past time means now.
     pub fn deliver_at(self, time: impl Into<Time>) -> Self {
         Self { delay: Some(Delay::Until(time.into())), ..self }
+    }
+
+    /// Its consumer gets this from [`Message::traceparent`]. A timer does not carry it.
+    pub fn traceparent(self, traceparent: Traceparent) -> Self {
+        Self { traceparent: Some(traceparent), ..self }
     }
 
     /// Says what a broker would refuse it for.
@@ -123,7 +136,7 @@ impl Outgoing {
             queue: queue.into(),
             partition: self.partition.as_deref().map(Into::into),
             transaction_id: Some(self.id.as_str().into()),
-            trace_id: None,
+            trace_id: self.traceparent.map(|traceparent| traceparent.to_string().into()),
             payload: &self.payload,
         };
         Item { message, delay: self.delay }

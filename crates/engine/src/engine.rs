@@ -103,22 +103,26 @@ impl Engine {
         ops::receipts::move_messages(&self.session()?, request).await
     }
 
-    /// Gives none if nothing came in time. A waiting pop outlasts an outage, and dropping it hands back what it took.
+    /// Gives none if nothing came in time. Dropping it hands back what it took.
+    ///
+    /// A waiting pop waits through an outage too, and does not fail for one, since many consumers end at an error.
     pub async fn pop(&self, pop: &Pop<'_>) -> Result<Option<Delivery>> {
         let deadline = Instant::now() + pop.wait;
         loop {
             let error = match ops::pop::pop(&self.last_session(), pop, deadline).await {
-                Err(error) if error.is_outage() => error,
+                Err(error) if !pop.wait.is_zero() && error.is_passing() => error,
                 outcome => return outcome,
             };
             // Messages may have been completed without reaching anyone, and the consumer should know.
-            let may_have_lost_some =
-                matches!(pop.terms, Terms::AutoAck) && matches!(error, Error::Storage(StorageError::Interrupted(_)));
-            if may_have_lost_some || Instant::now() >= deadline {
+            if matches!(pop.terms, Terms::AutoAck) && matches!(error, Error::Storage(StorageError::Interrupted(_))) {
                 return Err(error);
             }
+            self.stats().complain("a waiting pop cannot be served", &error);
             let pause = sleep_until(deadline.min(Instant::now() + RETRY_EVERY));
-            self.resources.stopping.run_until_cancelled(pause).await.ok_or(error)?;
+            let is_stopping = self.resources.stopping.run_until_cancelled(pause).await.is_none();
+            if is_stopping || Instant::now() >= deadline {
+                return Ok(None);
+            }
         }
     }
 

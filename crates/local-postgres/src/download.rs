@@ -33,8 +33,13 @@ pub(crate) async fn fetch(releases: &str, folder: &Path) -> Result<PathBuf> {
 
     let scratch = tempfile::tempdir_in(folder)?;
     tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(&scratch)?;
-    std::fs::rename(scratch.path().join(&name), folder.join(&name))?;
-    Ok(folder.join(name).join("bin"))
+    let build = folder.join(&name);
+    // An earlier download is there if it does not run, as when a library that it needs is missing.
+    if build.exists() {
+        std::fs::remove_dir_all(&build)?;
+    }
+    std::fs::rename(scratch.path().join(&name), &build)?;
+    Ok(build.join("bin"))
 }
 
 #[cfg(test)]
@@ -53,7 +58,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_an_archive_that_matches_its_checksum_is_unpacked() {
+    async fn only_an_archive_that_matches_its_checksum_is_unpacked_and_it_replaces_an_earlier_one() {
         let source = tempfile::tempdir().unwrap();
         let target = tempfile::tempdir().unwrap();
         std::fs::write(source.path().join("initdb"), "program").unwrap();
@@ -67,6 +72,10 @@ mod tests {
 
         let right = serve(archive.clone(), hex::encode(Sha256::digest(&archive))).await;
         let bin = fetch(&right, target.path()).await.unwrap();
+        assert_eq!(std::fs::read_to_string(bin.join("initdb")).unwrap(), "program");
+
+        std::fs::write(bin.join("initdb"), "damaged").unwrap();
+        fetch(&right, target.path()).await.unwrap();
         assert_eq!(std::fs::read_to_string(bin.join("initdb")).unwrap(), "program");
     }
 }

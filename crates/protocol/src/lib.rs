@@ -10,6 +10,7 @@ mod options;
 mod promise;
 mod settings;
 mod time;
+mod traceparent;
 
 pub use admin::*;
 pub use controls::*;
@@ -20,6 +21,7 @@ pub use options::QueueOptions;
 pub use promise::*;
 pub use settings::QueueSettings;
 pub use time::Time;
+pub use traceparent::Traceparent;
 
 /// The partition of a message that names none.
 pub const DEFAULT_PARTITION: &str = "Default";

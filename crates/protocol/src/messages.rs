@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 
-use crate::{Time, limits};
+use crate::{Time, Traceparent, limits};
 
 /// A JSON string, borrowed from the request unless it holds an escape.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,8 @@ pub struct PopQuery {
     /// Most partitions to claim; 1 by default, 0 for no limit.
     pub partitions: Option<i64>,
     pub wait: Option<bool>,
-    /// Longest wait in milliseconds; 30000 by default.
+    /// Longest wait in milliseconds; 30000 by default. One of over five minutes is cut to that.
+    #[serde(default, deserialize_with = "any_number")]
     pub timeout: Option<u64>,
     pub auto_ack: Option<bool>,
     pub lease_seconds: Option<i64>,
@@ -98,6 +99,11 @@ pub struct PopQuery {
     pub task: Option<String>,
     /// This consumer sends heartbeats, so its leases are not counted as workers.
     pub heartbeats: Option<bool>,
+}
+
+/// Queen's clients send whatever number their user has given them.
+fn any_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    Ok(Option::<f64>::deserialize(deserializer)?.map(|number| number as u64))
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -137,6 +143,11 @@ impl Message {
     /// Parses the payload.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.data.get())
+    }
+
+    /// Where in a trace it was pushed, if its `trace_id` says that.
+    pub fn traceparent(&self) -> Option<Traceparent> {
+        self.trace_id.as_ref()?.parse().ok()
     }
 
     /// The ack that gives this message `status`.

@@ -18,7 +18,7 @@ pub struct StateChange {
 }
 
 #[derive(Debug)]
-pub struct Alert {
+pub struct QueuedAlert {
     pub id: i64,
     pub body: String,
     pub age_seconds: f64,
@@ -36,19 +36,23 @@ impl Alerts<'_> {
         Ok(rows.iter().map(|row| GroupId(row.get(0))).collect())
     }
 
-    /// The oldest alert, which no broker takes again for `hold`.
-    pub async fn take(&self, hold: Duration) -> StorageResult<Option<Alert>> {
+    /// The oldest alert of some group, which no broker takes again for `hold`.
+    pub async fn take(&self, hold: Duration) -> StorageResult<Option<QueuedAlert>> {
         let rows =
             self.0.query(Class::Background, include_str!("../sql/alert_take.sql"), &[&hold.as_secs_f64()]).await?;
-        Ok(rows.first().map(|row| Alert { id: row.get("id"), body: row.get("body"), age_seconds: row.get("age") }))
+        Ok(rows.first().map(|row| QueuedAlert {
+            id: row.get("id"),
+            body: row.get("body"),
+            age_seconds: row.get("age"),
+        }))
     }
 
-    pub async fn postpone(&self, alert: &Alert, delay: Duration) -> StorageResult<()> {
+    pub async fn postpone(&self, alert: &QueuedAlert, delay: Duration) -> StorageResult<()> {
         let sql = "update freshq.alerts set due_at = clock_timestamp() + make_interval(secs => $2) where id = $1";
         self.0.execute(Class::Background, sql, &[&alert.id, &delay.as_secs_f64()]).await
     }
 
-    pub async fn delete(&self, alert: &Alert) -> StorageResult<()> {
+    pub async fn delete(&self, alert: &QueuedAlert) -> StorageResult<()> {
         self.0.execute(Class::Background, "delete from freshq.alerts where id = $1", &[&alert.id]).await
     }
 }

@@ -19,8 +19,8 @@ mod storage;
 mod store;
 mod upkeep;
 
-pub use alerts::{Alert, Alerts, StateChange};
-pub use database::{PoolStatus, check_url};
+pub use alerts::{Alerts, QueuedAlert, StateChange};
+pub use database::{Environment, PoolStatus, Target};
 pub use failures::{FailureRecord, Failures};
 pub use later::{FoundTimer, ScheduleListing, ScheduleSearch, TimerListing};
 pub use listings::{

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::database::{Class, Database, classify};
 
-pub(crate) const SCHEMA_VERSION: usize = 14;
+pub(crate) const SCHEMA_VERSION: usize = 15;
 
 const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0001_tables.sql"),
@@ -23,6 +23,7 @@ const MIGRATIONS: [&str; SCHEMA_VERSION] = [
     include_str!("../migrations/0012_commit_functions.sql"),
     include_str!("../migrations/0013_diagnosis.sql"),
     include_str!("../migrations/0014_receipts.sql"),
+    include_str!("../migrations/0015_production.sql"),
 ];
 
 /// The timeout frees the lock if a broker freezes while it holds it. The schema is only created if it is

@@ -8,7 +8,7 @@ use freshq_engine::storage::{StorageError, StorageResult};
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{AsyncMessage, Client};
 
-use crate::database::{Class, Database, classify, settings};
+use crate::database::{Class, Database, Opened, Target, classify};
 use crate::migrate::SCHEMA_VERSION;
 
 /// A listening connection is asked this often whether it is still there, and has as long to answer.
@@ -36,12 +36,10 @@ impl Peers<'_> {
     }
 
     /// Calls `woken_by` with the sender of each wake-up, on a connection of its own, until that is lost.
-    pub async fn listen(url: &str, woken_by: impl Fn(i64)) -> StorageResult<()> {
-        let (config, tls) = settings(url)?;
-        let (client, mut connection) =
-            timeout(PING_EVERY, config.connect(tls)).await.map_err(silent)?.map_err(classify)?;
+    pub async fn listen(target: &Target, woken_by: impl Fn(i64)) -> StorageResult<()> {
+        let Opened { client, mut driver, .. } = target.connect().await?;
         let receive = async {
-            while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+            while let Some(message) = poll_fn(|context| driver.poll_message(context)).await {
                 if let AsyncMessage::Notification(wakeup) = message.map_err(classify)? {
                     woken_by(wakeup.payload().parse().unwrap_or_default());
                 }

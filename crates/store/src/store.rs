@@ -17,7 +17,7 @@ use freshq_protocol::{Promise, Time};
 use uuid::Uuid;
 
 use crate::alerts::Alerts;
-use crate::database::{Class, Database, PoolStatus};
+use crate::database::{Class, Database, PoolStatus, Target};
 use crate::failures::Failures;
 use crate::listings::Listings;
 use crate::migrate::migrate;
@@ -36,8 +36,8 @@ pub struct Store {
 
 impl Store {
     /// Connections are opened when they are first needed.
-    pub fn new(url: &str, connections: usize) -> StorageResult<Self> {
-        Ok(Self { database: Database::new(url, connections)?, is_past_release_1: Arc::default() })
+    pub fn new(target: Target, connections: usize) -> Self {
+        Self { database: Database::new(target, connections), is_past_release_1: Arc::default() }
     }
 
     /// Brings the schema up to date, in one transaction. Brokers that start together take turns. It fails

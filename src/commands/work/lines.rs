@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use freshq_client::{Message, Outcome};
 use freshq_protocol::AckStatus;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+
+use super::traced::Traced;
 
 /// How much of a line that is no answer the error quotes.
 const QUOTED_BYTES: usize = 200;
@@ -20,8 +22,17 @@ struct Answer {
     delay_ms: Option<u32>,
 }
 
-pub(super) fn line_for(message: &Message) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("a message has string keys");
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    message: &'a Message,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
+}
+
+pub(super) fn line_for(Traced { message, traceparent }: &Traced) -> Vec<u8> {
+    let traceparent = traceparent.map(|traceparent| traceparent.to_string());
+    let mut line = serde_json::to_vec(&Line { message, traceparent }).expect("a message has string keys");
     // A payload keeps the bytes that were pushed. In JSON, a line break can only be space between values.
     line.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
     line.push(b'\n');

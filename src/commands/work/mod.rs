@@ -3,6 +3,7 @@ mod once;
 mod persistent;
 mod runner;
 mod stderr;
+mod traced;
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use freshq_client::{Client, Consumer, Error, Settings, Summary};
 use freshq_protocol::QUEUE_MODE;
+use freshq_traces::Exporter;
 use tokio::time::sleep;
 
 use self::persistent::Pool;
@@ -24,8 +26,8 @@ use crate::{signals, units};
 /// Run a command for each message
 ///
 /// The payload is on stdin. FRESHQ_QUEUE, FRESHQ_GROUP, FRESHQ_PARTITION, FRESHQ_MESSAGE_ID, FRESHQ_TRANSACTION_ID,
-/// FRESHQ_ATTEMPT, FRESHQ_CREATED_AT and FRESHQ_TRACE_ID are in the environment. Exit 0 completes the message, and
-/// anything else fails it with the end of stderr.
+/// FRESHQ_ATTEMPT, FRESHQ_CREATED_AT and FRESHQ_TRACE_ID are in the environment, and TRACEPARENT if it has one. Exit 0
+/// completes the message, and anything else fails it with the end of stderr.
 ///
 /// With --persistent, the command stays. In place of all that, it reads each message as a line of JSON, with the payload
 /// in "data". It answers {"id": ID, "status": "completed"} or {"id": ID, "status": "failed", "error": "why"} in a line.
@@ -143,7 +145,9 @@ impl Work {
             consumer = consumer.autoscale();
         }
 
+        let exporter = Exporter::start("freshq-work").await;
         let runner = Arc::new(Runner {
+            tracer: exporter.as_ref().map(Exporter::tracer),
             command: self.command,
             timeout: budgets.timeout,
             children: Children::start().context("cannot start the process that guards the commands")?,
@@ -154,6 +158,9 @@ impl Work {
             true => run_persistent(consumer, runner.clone()).await?,
             false => run_each_once(consumer, runner.clone()).await?,
         };
+        if let Some(exporter) = exporter {
+            exporter.stop().await;
+        }
         tracing::info!(summary.completed, summary.failed, summary.handed_back, summary.stale_ranges, "stopped");
         runner.start_error.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("{cannot_start}: {error}")))
     }
@@ -161,15 +168,23 @@ impl Work {
 
 async fn run_each_once(consumer: Consumer, runner: Arc<Runner>) -> Result<Summary> {
     let stopped = runner.stop.clone().cancelled_owned();
-    Ok(consumer.run(move |message| once::handle(runner.clone(), message), stopped).await?)
+    let handler = move |message| {
+        let runner = runner.clone();
+        traced::run(runner.tracer.clone(), message, |traced| once::handle(runner, traced))
+    };
+    Ok(consumer.run(handler, stopped).await?)
 }
 
 async fn run_persistent(consumer: Consumer, runner: Arc<Runner>) -> Result<Summary> {
     let stopped = runner.stop.clone().cancelled_owned();
-    let pool = Arc::new(Pool::new(runner));
+    let pool = Arc::new(Pool::new(runner.clone()));
     let shared = pool.clone();
+    let handler = move |message| {
+        let pool = shared.clone();
+        traced::run(runner.tracer.clone(), message, |traced| pool.handle(traced))
+    };
     let summary = tokio::select! {
-        summary = consumer.run(move |message| shared.clone().handle(message), stopped) => summary,
+        summary = consumer.run(handler, stopped) => summary,
         () = pool.keep_trimming() => unreachable!("trimming never ends"),
     };
     pool.end_all().await;

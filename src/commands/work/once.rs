@@ -3,19 +3,20 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use freshq_client::{Message, Outcome};
+use freshq_client::Outcome;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::runner::{Failure, Runner, Started};
+use super::traced::Traced;
 
-pub(super) async fn handle(runner: Arc<Runner>, message: Message) -> Outcome {
-    let Started { mut stdin, mut running, .. } = match runner.start(&mut command_for(&runner, &message)) {
+pub(super) async fn handle(runner: Arc<Runner>, traced: Traced) -> Outcome {
+    let Started { mut stdin, mut running, .. } = match runner.start(&mut command_for(&runner, &traced)) {
         Ok(started) => started,
         Err(error) => return runner.cannot_start(error),
     };
-    let payload = format!("{}\n", message.data.get());
+    let payload = format!("{}\n", traced.message.data.get());
     let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { stdin.write_all(payload.as_bytes()).await }));
     let failure = match timeout(runner.timeout, &mut running.status).await {
         Ok(Ok(status)) if status.success() => {
@@ -30,7 +31,7 @@ pub(super) async fn handle(runner: Arc<Runner>, message: Message) -> Outcome {
     runner.fail(running, failure).await
 }
 
-fn command_for(runner: &Runner, message: &Message) -> Command {
+fn command_for(runner: &Runner, Traced { message, traceparent }: &Traced) -> Command {
     let mut command = runner.command();
     command.envs([
         ("FRESHQ_QUEUE", &message.queue),
@@ -42,5 +43,9 @@ fn command_for(runner: &Runner, message: &Message) -> Command {
         ("FRESHQ_CREATED_AT", &message.created_at.to_string()),
         ("FRESHQ_TRACE_ID", &message.trace_id.clone().unwrap_or_default()),
     ]);
+    if let Some(traceparent) = traceparent {
+        // The worker's own state belongs to another trace.
+        command.env("TRACEPARENT", traceparent.to_string()).env_remove("TRACESTATE");
+    }
     command
 }

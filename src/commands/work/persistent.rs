@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use freshq_client::{Message, Outcome};
+use freshq_client::Outcome;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rustix::io::ioctl_fionread;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::lines::{line_for, outcome_of};
 use super::runner::{Failure, Runner, Running, Started};
+use super::traced::Traced;
 
 const LONGEST_ANSWER_BYTES: u64 = 1 << 20;
 /// A handler that has had no message for this long is ended, unless it is the last.
@@ -48,8 +49,9 @@ impl Pool {
         Self { runner, idle: Mutex::default(), has_worked: AtomicBool::new(false) }
     }
 
-    pub(super) async fn handle(self: Arc<Self>, message: Message) -> Outcome {
-        let line = line_for(&message);
+    pub(super) async fn handle(self: Arc<Self>, traced: Traced) -> Outcome {
+        let line = line_for(&traced);
+        let message = traced.message;
         if let Some(mut used) = self.take_idle() {
             match used.ask(&line, &message.id, self.runner.timeout).await {
                 // It ended between two messages, as one does that limits its own lifetime. That fails neither.

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use freshq_client::Outcome;
+use freshq_traces::Tracer;
 use rustix::process::Signal;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::oneshot;
@@ -27,6 +28,7 @@ pub(super) struct Runner {
     pub(super) command: Vec<OsString>,
     pub(super) timeout: Duration,
     pub(super) children: Arc<Children>,
+    pub(super) tracer: Option<Tracer>,
     pub(super) stop: CancellationToken,
     /// Why the command could not be started, if so. That stops the worker.
     pub(super) start_error: OnceLock<io::Error>,

@@ -21,7 +21,7 @@ use freshq_engine::model::{
 };
 use freshq_engine::storage::{MemoryStorage, OpenHead, ReadRequest, StagedMessage, StorageResult, WantedHead};
 use freshq_protocol::Time;
-use freshq_store::Store;
+use freshq_store::{Environment, Store, Target};
 use uuid::Uuid;
 
 use crate::support::Postgres;
@@ -61,7 +61,7 @@ impl Backend {
 
     async fn on_postgres() -> Self {
         let server = Postgres::start("");
-        let store = Store::new(&server.url(), 4).unwrap();
+        let store = Store::new(Target::new(&server.url(), &Environment::default()).unwrap(), 4);
         store.migrate().await.unwrap();
         Self::Postgres { server, store }
     }

@@ -9,9 +9,9 @@ use super::{Api, eventually, file, free_port};
 /// The binary, without the settings of whoever runs the tests.
 pub(crate) fn freshq(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_freshq"));
-    let own = std::env::vars()
-        .map(|(name, _)| name)
-        .filter(|name| name.starts_with("FRESHQ_") && name != "FRESHQ_POSTGRES_BIN");
+    let is_setting =
+        |name: &str| ["FRESHQ_", "PG", "OTEL_", "TRACEPARENT"].iter().any(|prefix| name.starts_with(prefix));
+    let own = std::env::vars().map(|(name, _)| name).filter(|name| is_setting(name) && name != "FRESHQ_POSTGRES_BIN");
     own.for_each(|name| _ = command.env_remove(name));
     command.args(arguments).env_remove("RUST_LOG");
     command
@@ -49,6 +49,10 @@ impl Process {
 
     pub(crate) fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
+    }
+
+    pub(crate) async fn has_printed(&self, text: &str) {
+        eventually(&format!("it has printed {text:?}"), async || self.output().contains(text)).await;
     }
 
     pub(crate) async fn ended(&mut self) -> ExitStatus {
@@ -90,7 +94,14 @@ impl Deref for Broker {
 impl Broker {
     /// `config` is the text of its config file.
     pub(crate) async fn start(database_url: &str, config: &str) -> Self {
-        let mut broker = Self::launch(freshq(&["serve", "--database-url", database_url]), config);
+        Self::start_in(&[], database_url, config).await
+    }
+
+    /// With these variables in its environment.
+    pub(crate) async fn start_in(variables: &[(&str, &str)], database_url: &str, config: &str) -> Self {
+        let mut command = freshq(&["serve", "--database-url", database_url]);
+        command.envs(variables.iter().copied());
+        let mut broker = Self::launch(command, config);
         broker.ready().await;
         broker
     }

@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 mod broker;
+mod certificates;
 mod http;
 mod postgres;
 mod proxy;
@@ -11,6 +12,8 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use broker::{Broker, Process, freshq};
+#[allow(unused_imports)]
+pub(crate) use certificates::Certificates;
 pub(crate) use http::{Api, Reply, encode, payloads};
 pub(crate) use postgres::Postgres;
 pub(crate) use proxy::Proxy;

@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use freshq_local_postgres::Programs;
@@ -50,6 +50,11 @@ impl Postgres {
         Programs::hand_over(folder.path()).unwrap();
         let programs = Programs::find(None, None).expect("the tests need PostgreSQL 15 or later on this machine");
         Self { port: free_port(), programs, folder }
+    }
+
+    /// Its own folder, which is open to all.
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub(crate) fn data(&self) -> PathBuf {

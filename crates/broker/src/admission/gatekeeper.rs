@@ -20,7 +20,7 @@ const LONGEST_PUSH_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Gatekeeper {
     engine: Arc<Engine>,
-    limits: RateLimits,
+    pub(crate) limits: RateLimits,
     pub(crate) gates: Gates,
     pub(crate) refusals: Arc<Refusals>,
     /// It limits no rate. Only its breaker counts.

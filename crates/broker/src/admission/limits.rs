@@ -4,26 +4,24 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use freshq_admission::{Admission, Refusal};
+use freshq_admission::{Admission, Refusal, Settings};
 use futures_util::future::poll_immediate;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::controller::{ControllerStats, stats_of};
+use super::shares::{Demand, Scope, share};
 use crate::config::Limit;
 use crate::error::{Error, Result};
 
 /// Each time that this many more controllers have been made, those that are at rest are dropped.
 const PRUNE_EVERY: usize = 10_000;
+/// A broker tells its peers of only so many shared limits: those with the most demand.
+const MOST_DEMANDS: usize = 1000;
+/// A demand below this part of its limit counts as none.
+const NEGLIGIBLE_DEMAND: f64 = 0.001;
 
-/// A tenant, and a queue unless it is about all of them.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Scope {
-    tenant: Uuid,
-    queue: Option<String>,
-}
-
-pub(super) struct RateLimits {
+pub(crate) struct RateLimits {
     rules: Vec<Limit>,
     controllers: Mutex<Controllers>,
 }
@@ -32,16 +30,72 @@ pub(super) struct RateLimits {
 struct Controllers {
     by_scope: BTreeMap<Scope, Controller>,
     made: usize,
+    peers: Peers,
+}
+
+/// The other brokers, as they last reported.
+#[derive(Default)]
+struct Peers {
+    count: usize,
+    /// Messages a second, at all of them together.
+    demands: BTreeMap<Scope, f64>,
 }
 
 struct Controller {
     admission: Arc<Admission>,
-    max_tokens: u64,
+    /// Those of the whole limit.
+    settings: Settings,
+    /// The tokens that it may save up.
+    burst: f64,
+    /// None unless the limit is shared.
+    offered: Option<Offered>,
+}
+
+/// The pushes that have come to this broker under a shared limit, whether or not they got in.
+#[derive(Default)]
+struct Offered {
+    /// Messages since the last report.
+    unreported: u64,
+    per_second: f64,
+    largest_push: u64,
 }
 
 impl RateLimits {
     pub(super) fn new(rules: Vec<Limit>) -> Self {
         Self { rules, controllers: Mutex::default() }
+    }
+
+    /// What to tell the other brokers. `seconds` have passed since the last call.
+    pub(crate) fn take_demands(&self, seconds: f64) -> Vec<Demand> {
+        let mut demands = Vec::new();
+        for (scope, controller) in &mut self.controllers.lock().by_scope {
+            let Some(offered) = &mut controller.offered else { continue };
+            // The latest second counts for half, so that the shares do not jump with each push.
+            offered.per_second =
+                f64::midpoint(offered.per_second, std::mem::take(&mut offered.unreported) as f64 / seconds);
+            if offered.per_second > NEGLIGIBLE_DEMAND * controller.settings.refill_per_second {
+                demands.push(Demand { scope: scope.clone(), per_second: offered.per_second });
+            }
+        }
+        demands.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
+        demands.truncate(MOST_DEMANDS);
+        demands
+    }
+
+    /// Gives this broker its share of each shared limit. There is a list of demands for each other broker.
+    pub(crate) fn share_with<'a>(&self, of_each_peer: impl Iterator<Item = &'a [Demand]>) {
+        let mut peers = Peers::default();
+        for demands in of_each_peer {
+            peers.count += 1;
+            for demand in demands {
+                *peers.demands.entry(demand.scope.clone()).or_default() += demand.per_second;
+            }
+        }
+        let mut controllers = self.controllers.lock();
+        for (scope, controller) in &mut controllers.by_scope {
+            controller.take_share(scope, &peers);
+        }
+        controllers.peers = peers;
     }
 
     /// Spends `cost` of the queue's limit or, without a queue, of the tenant's. If the push has to wait for that,
@@ -53,7 +107,7 @@ impl RateLimits {
         cost: u64,
         before_waiting: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let Some(limit) = self.controller(tenant, queue) else { return Ok(()) };
+        let Some(limit) = self.controller(tenant, queue, cost) else { return Ok(()) };
         let mut admitted = pin!(limit.admit(cost));
         let outcome = match poll_immediate(&mut admitted).await {
             Some(outcome) => outcome,
@@ -76,21 +130,24 @@ impl RateLimits {
         self.controllers.lock().by_scope.iter().map(stats).collect()
     }
 
-    fn controller(&self, tenant: Uuid, queue: Option<&str>) -> Option<Arc<Admission>> {
-        let settings = self.rule(tenant, queue)?.settings();
+    /// The one for a push of `cost` messages, which it counts as offered.
+    fn controller(&self, tenant: Uuid, queue: Option<&str>, cost: u64) -> Option<Arc<Admission>> {
+        let rule = self.rule(tenant, queue)?;
         let scope = Scope { tenant, queue: queue.map(str::to_owned) };
         let mut controllers = self.controllers.lock();
-        if let Some(known) = controllers.by_scope.get(&scope) {
+        if let Some(known) = controllers.by_scope.get_mut(&scope) {
+            known.count_offered(cost);
             return Some(known.admission.clone());
         }
         controllers.made += 1;
         if controllers.made.is_multiple_of(PRUNE_EVERY) {
             controllers.by_scope.retain(|_, controller| !controller.is_at_rest());
         }
-        let admission = Arc::new(Admission::new(settings).expect("limits are checked at the start"));
-        controllers
-            .by_scope
-            .insert(scope, Controller { admission: admission.clone(), max_tokens: settings.max_tokens });
+        let mut new = Controller::new(rule);
+        new.count_offered(cost);
+        new.take_share(&scope, &controllers.peers);
+        let admission = new.admission.clone();
+        controllers.by_scope.insert(scope, new);
         Some(admission)
     }
 
@@ -106,9 +163,38 @@ impl RateLimits {
 }
 
 impl Controller {
+    fn new(rule: &Limit) -> Self {
+        let settings = rule.settings();
+        Self {
+            admission: Arc::new(Admission::new(settings).expect("limits are checked at the start")),
+            settings,
+            burst: settings.max_tokens as f64,
+            offered: rule.shared.then(Offered::default),
+        }
+    }
+
+    fn count_offered(&mut self, cost: u64) {
+        if let Some(offered) = self.offered.as_mut().filter(|_| cost <= self.settings.max_tokens) {
+            offered.unreported += cost;
+            offered.largest_push = offered.largest_push.max(cost);
+        }
+    }
+
+    /// The bucket keeps its whole size, since that is the largest push that can ever pass. Only its level is cut.
+    fn take_share(&mut self, scope: &Scope, peers: &Peers) {
+        let Some(offered) = &self.offered else { return };
+        let Settings { max_tokens, refill_per_second, .. } = self.settings;
+        let demand_of_peers = peers.demands.get(scope).copied().unwrap_or_default();
+        let share = share(refill_per_second, offered.per_second, demand_of_peers, 1 + peers.count);
+        self.burst = (share * max_tokens as f64).max(offered.largest_push as f64);
+        let bucket = self.admission.controller().bucket();
+        let now = self.admission.now();
+        bucket.reset(max_tokens, share * refill_per_second, bucket.available(now).min(self.burst), now);
+    }
+
     /// A new one would behave the same.
     fn is_at_rest(&self) -> bool {
-        Arc::strong_count(&self.admission) == 1 && stats_of(&self.admission).tokens >= self.max_tokens as f64
+        Arc::strong_count(&self.admission) == 1 && stats_of(&self.admission).tokens >= self.burst
     }
 }
 

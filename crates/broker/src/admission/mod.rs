@@ -5,8 +5,10 @@ mod gatekeeper;
 mod gates;
 mod limits;
 mod refusals;
+mod shares;
 
 pub(crate) use controller::ControllerStats;
 pub(crate) use gatekeeper::{Gatekeeper, Offer};
-pub(crate) use gates::{GateTerms, Gates};
+pub(crate) use gates::GateTerms;
 pub(crate) use refusals::{QueueRefusal, Refusals};
+pub(crate) use shares::Demand;

@@ -23,6 +23,10 @@ impl Role {
         }
     }
 
+    pub(super) fn named(name: &str) -> Option<Self> {
+        [Self::WriteOnly, Self::ReadOnly, Self::ReadWrite, Self::Admin].into_iter().find(|role| role.name() == name)
+    }
+
     fn includes(self, other: Self) -> bool {
         match self {
             Self::Admin => true,

@@ -27,12 +27,12 @@ pub fn mint_token(
     };
     let now = get_current_timestamp();
     let claims = [
-        ("role", json!(role.name())),
+        (auth.role_claim.as_deref().unwrap_or("role"), json!(format!("{}{}", auth.role_prefix, role.name()))),
         ("iat", json!(now)),
         ("exp", json!(now.saturating_add(lifetime.as_secs()))),
         ("sub", json!(subject)),
         ("iss", json!(auth.issuer)),
-        ("aud", json!(auth.audience)),
+        (auth.audience_claim(), json!(auth.audience)),
         (auth.tenant_claim(), json!(tenant)),
     ];
     let claims: Value = claims.into_iter().filter(|(_, value)| !value.is_null()).collect();

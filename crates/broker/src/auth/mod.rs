@@ -2,7 +2,9 @@
 
 mod access_key;
 mod caller;
+mod claims;
 mod mint;
+mod published_keys;
 mod settings;
 mod verifier;
 

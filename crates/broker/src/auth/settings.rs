@@ -17,6 +17,12 @@ pub struct AuthConfig {
     pub(super) jwks_url: Option<String>,
     pub(super) issuer: Option<String>,
     pub(super) audience: Option<String>,
+    /// `aud` by default.
+    pub(super) audience_claim: Option<String>,
+    /// By default, both `role` and `roles`.
+    pub(super) role_claim: Option<String>,
+    /// What stands before a role's name in that claim.
+    pub(super) role_prefix: String,
     /// `tenant` by default.
     pub(super) tenant_claim: Option<String>,
     /// What access keys are derived from. With an HMAC algorithm, it is the secret of the tokens by default.
@@ -43,6 +49,15 @@ impl AuthConfig {
         };
         ensure!(!self.is_hmac() || bytes.trim_ascii().len() >= 16, "auth.secret must be at least 16 bytes");
         Ok(bytes.trim_ascii().to_vec())
+    }
+
+    /// Whether a token that the identity provider has made for another application may pass.
+    pub(crate) fn trusts_whole_provider(&self) -> bool {
+        self.jwks_url.is_some() && (self.issuer.is_none() || self.audience.is_none())
+    }
+
+    pub(super) fn audience_claim(&self) -> &str {
+        self.audience_claim.as_deref().unwrap_or("aud")
     }
 
     pub(super) fn tenant_claim(&self) -> &str {

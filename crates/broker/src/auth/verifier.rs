@@ -1,35 +1,34 @@
 //! Checks tokens.
 
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::{Jwk, JwkSet};
+use jsonwebtoken::errors::{Error as TokenError, ErrorKind};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, get_current_timestamp};
-use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::{Map, Value};
-use uuid::Uuid;
+use serde_json::Value;
 
 use super::access_key::AccessKeys;
-use super::caller::{Caller, Role};
+use super::caller::Caller;
+use super::claims::{self, ClaimNames, Claims};
+use super::published_keys::{Key, PublishedKeys};
 use super::settings::AuthConfig;
 use crate::error::{Error, Result};
 
 const SKEW_SECONDS: u64 = 30;
-/// Published keys are fetched again at the first age, or at the second if a token names an unknown key.
-const KEYS_KEPT: Duration = Duration::from_secs(300);
-const KEYS_KEPT_WITHOUT_MATCH: Duration = Duration::from_secs(5);
-
-type Claims = Map<String, Value>;
 
 pub(crate) struct Verifier {
     validation: Validation,
-    tenant_claim: String,
+    audience: Option<Audience>,
+    claim_names: ClaimNames,
     keys: Keys,
     /// None if there is no secret to derive them from.
     pub(crate) access_keys: Option<AccessKeys>,
+}
+
+struct Audience {
+    claim: String,
+    name: String,
 }
 
 enum Keys {
@@ -37,28 +36,23 @@ enum Keys {
     Published(PublishedKeys),
 }
 
-struct PublishedKeys {
-    url: reqwest::Url,
-    keys: Mutex<Vec<Jwk>>,
-    asked_at: Mutex<Instant>,
-}
-
 impl Verifier {
     pub(crate) fn new(auth: &AuthConfig) -> anyhow::Result<Self> {
         let sources = [auth.secret.is_some(), auth.key_file.is_some(), auth.jwks_url.is_some()];
         let source_count = sources.iter().filter(|is_given| **is_given).count();
         ensure!(source_count == 1, "auth needs exactly one of secret, key_file and jwks_url");
+        ensure!(auth.audience_claim.is_none() || auth.audience.is_some(), "auth.audience_claim needs auth.audience");
         let keys = match &auth.jwks_url {
             Some(url) => {
                 ensure!(!auth.is_hmac(), "auth.algorithm: jwks_url is for public keys, such as RS256 or EdDSA");
-                let url = url.parse().context("auth.jwks_url")?;
-                Keys::Published(PublishedKeys { url, keys: Mutex::default(), asked_at: Mutex::new(Instant::now()) })
+                Keys::Published(PublishedKeys::new(url)?)
             }
             None => Keys::Fixed(fixed_key(auth)?),
         };
         Ok(Self {
             validation: validation(auth),
-            tenant_claim: auth.tenant_claim().to_owned(),
+            audience: auth.audience.clone().map(|name| Audience { claim: auth.audience_claim().to_owned(), name }),
+            claim_names: ClaimNames::new(auth),
             keys,
             access_keys: AccessKeys::new(auth)?,
         })
@@ -71,56 +65,72 @@ impl Verifier {
         }
     }
 
+    /// With published keys it never returns, and it must run for a new key to be found.
+    pub(crate) async fn keep_fetching_keys(&self) {
+        if let Keys::Published(published) = &self.keys {
+            published.keep_fetching().await;
+        }
+    }
+
     pub(crate) async fn verify(&self, authorization: &str) -> Result<Caller> {
         let token = match authorization.trim().split_once(' ') {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim(),
             _ => authorization.trim(),
         };
-        let decoded = match &self.keys {
-            Keys::Fixed(key) => jsonwebtoken::decode::<Claims>(token, key, &self.validation),
-            Keys::Published(published) => {
-                let key = Box::pin(published.key_for(token)).await?;
-                jsonwebtoken::decode(token, &key, &self.validation)
-            }
+        let claims = match &self.keys {
+            Keys::Fixed(key) => self.decode(token, key).map_err(refuse_in_words)?,
+            Keys::Published(published) => Box::pin(self.decode_with_published(token, published)).await?,
         };
-        self.caller(&decoded.map_err(refuse_in_words)?.claims)
+        self.check_claims(&claims)?;
+        self.claim_names.caller(&claims).map_err(refuse)
     }
 
-    fn caller(&self, claims: &Claims) -> Result<Caller> {
+    fn decode(&self, token: &str, key: &DecodingKey) -> Result<Claims, TokenError> {
+        Ok(jsonwebtoken::decode(token, key, &self.validation)?.claims)
+    }
+
+    /// The provider may have begun to sign with a new key a moment ago, so a token is refused only after asking it.
+    async fn decode_with_published(&self, token: &str, published: &PublishedKeys) -> Result<Claims> {
+        if let Some(claims) = self.decode_with_any(token, &published.known())? {
+            return Ok(claims);
+        }
+        // A client takes a 401 for final, and tries again after a 429.
+        let newest = published.newest().await.ok_or_else(|| Error::Throttled {
+            reason: "the token's key is not known, and the identity provider does not answer".to_owned(),
+            retry_after: Duration::from_secs(1),
+        })?;
+        self.decode_with_any(token, &newest)?.ok_or_else(|| refuse("it was signed with no key that is published"))
+    }
+
+    /// None if none of the keys has signed it.
+    fn decode_with_any(&self, token: &str, keys: &[Key]) -> Result<Option<Claims>> {
+        let header = jsonwebtoken::decode_header(token).map_err(refuse_in_words)?;
+        if !self.validation.algorithms.contains(&header.alg) {
+            return Err(refuse_in_words(ErrorKind::InvalidAlgorithm.into()));
+        }
+        let may_have_signed =
+            |key: &&Key| key.key.family() == header.alg.family() && (header.kid.is_none() || key.id == header.kid);
+        for candidate in keys.iter().filter(may_have_signed) {
+            match self.decode(token, &candidate.key) {
+                Err(error) if *error.kind() == ErrorKind::InvalidSignature => {}
+                outcome => return outcome.map(Some).map_err(refuse_in_words),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Those that the library does not check.
+    fn check_claims(&self, claims: &Claims) -> Result<()> {
         let issued_at = claims.get("iat").and_then(Value::as_f64);
         if issued_at.is_some_and(|at| at > (get_current_timestamp() + SKEW_SECONDS) as f64) {
             return Err(refuse("it was issued in the future"));
         }
-        let tenant = claims.get(&self.tenant_claim).map(Uuid::deserialize).transpose();
-        let tenant = tenant.map_err(|_| refuse(format!("its {} claim is not a UUID", self.tenant_claim)))?;
-        let subject = claims.get("sub").and_then(Value::as_str).map(str::to_owned);
-        let listed = claims.get("roles").and_then(Value::as_array).into_iter().flatten();
-        let roles = listed.chain(claims.get("role")).filter_map(|role| Role::deserialize(role).ok());
-        Ok(Caller::with_token(tenant, subject, roles.collect()))
-    }
-}
-
-impl PublishedKeys {
-    async fn fetch(&self) -> anyhow::Result<()> {
-        *self.asked_at.lock() = Instant::now();
-        let fetch = async {
-            let request = reqwest::Client::builder().build()?.get(self.url.clone()).timeout(Duration::from_secs(5));
-            request.send().await?.error_for_status()?.json::<JwkSet>().await
-        };
-        let fetched = fetch.await.map_err(reqwest::Error::without_url).context("auth.jwks_url")?;
-        *self.keys.lock() = fetched.keys;
-        Ok(())
-    }
-
-    async fn key_for(&self, token: &str) -> Result<DecodingKey> {
-        let id = jsonwebtoken::decode_header(token).map_err(refuse_in_words)?.kid;
-        let find = || self.keys.lock().iter().find(|key| id.is_none() || key.common.key_id == id).cloned();
-        let kept = if find().is_some() { KEYS_KEPT } else { KEYS_KEPT_WITHOUT_MATCH };
-        let is_due = self.asked_at.lock().elapsed() > kept;
-        if is_due && let Err(error) = self.fetch().await {
-            tracing::warn!(error = format!("{error:#}"), "keeping the keys fetched before");
+        match &self.audience {
+            Some(Audience { claim, name }) if !claims::strings(claims, claim).contains(&name.as_str()) => {
+                Err(refuse(format!("its claim {claim} does not name this broker's audience")))
+            }
+            _ => Ok(()),
         }
-        DecodingKey::from_jwk(&find().ok_or_else(|| refuse("its key is unknown"))?).map_err(refuse)
     }
 }
 
@@ -140,26 +150,21 @@ fn validation(auth: &AuthConfig) -> Validation {
     validation.required_spec_claims.clear();
     validation.leeway = SKEW_SECONDS;
     validation.validate_nbf = true;
-    validation.validate_aud = auth.audience.is_some();
+    validation.validate_aud = false;
     if let Some(issuer) = &auth.issuer {
         validation.set_issuer(&[issuer]);
         validation.required_spec_claims.insert("iss".to_owned());
     }
-    if let Some(audience) = &auth.audience {
-        validation.set_audience(&[audience]);
-        validation.required_spec_claims.insert("aud".to_owned());
-    }
     validation
 }
 
-fn refuse_in_words(error: jsonwebtoken::errors::Error) -> Error {
+fn refuse_in_words(error: TokenError) -> Error {
     match error.kind() {
         ErrorKind::ExpiredSignature => refuse("it has expired"),
         ErrorKind::ImmatureSignature => refuse("its time has not come yet"),
         ErrorKind::InvalidSignature => refuse("it was not signed with this broker's key"),
         ErrorKind::InvalidAlgorithm => refuse("it was signed with another algorithm than this broker's"),
         ErrorKind::InvalidIssuer => refuse("it is from another issuer"),
-        ErrorKind::InvalidAudience => refuse("it is for another audience"),
         ErrorKind::MissingRequiredClaim(claim) => refuse(format!("it lacks the claim {claim}")),
         _ => refuse("it is damaged, cut short, or no token at all"),
     }

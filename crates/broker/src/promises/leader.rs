@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use freshq_engine::model::{GroupId, IdMap, IdSet};
 use freshq_engine::{Group, Session};
-use freshq_protocol::{Diagnosis, GroupReport, GroupStatus, State, Time};
+use freshq_protocol::{Diagnosis, GroupStatus, State, Time};
 use freshq_store::StateChange;
 use serde_json::json;
 
+use super::alert::Alert;
 use super::backlog::{DueBacklog, due_backlogs};
 use super::peers::PeerReports;
 use super::report::{GroupDecision, Report, Seen};
 use super::shared::Promises;
 use super::surroundings::{Measured, Surroundings};
 use super::watch::Watch;
-use crate::auth::DEFAULT_TENANT;
 use crate::error::Result;
 
 pub(super) struct Leader {
@@ -26,9 +26,8 @@ pub(super) struct Leader {
 
 /// A promise whose state is not the one that was last announced.
 struct Change {
-    group: Arc<Group>,
-    previous: State,
-    report: GroupReport,
+    group: GroupId,
+    alert: Alert,
 }
 
 impl Leader {
@@ -62,7 +61,7 @@ impl Leader {
             let seen = seen.get(&record.id).unwrap_or(&nothing);
             let watch = self.watches.entry(record.id).or_default();
             let decision = watch.decide(&record, seen, &backlog, own.seconds, session.now());
-            changes.extend(Change::of(group, &decision, &backlog, &surroundings));
+            changes.extend(Change::of(group, &decision, &backlog, &surroundings, session.now()));
             if decision.is_at_rest(&record) {
                 self.awake.remove(&record.id);
             } else {
@@ -70,7 +69,7 @@ impl Leader {
             }
         }
         // A state is recorded before it is served, so whoever has seen it finds it again after a restart.
-        announce(promises, &changes, session.now()).await;
+        announce(promises, &changes).await;
         promises.decisions.lock().latest = decisions;
         Ok(())
     }
@@ -117,6 +116,7 @@ impl Change {
         decision: &GroupDecision,
         backlog: &DueBacklog,
         surroundings: &Surroundings,
+        now: Time,
     ) -> Option<Self> {
         let record = group.record();
         let verdict = decision.verdict.as_ref().filter(|verdict| verdict.state != record.promise_state)?;
@@ -129,33 +129,15 @@ impl Change {
             verdict: Some(verdict.clone()),
         };
         let measured = Measured { queue: &queue, group: &record, backlog, recent: Some(&decision.recent) };
-        Some(Self {
-            group: group.clone(),
-            previous: record.promise_state,
-            report: surroundings.report(measured, status),
-        })
-    }
-
-    fn state(&self) -> State {
-        self.report.status.verdict.as_ref().map(|verdict| verdict.state).unwrap_or_default()
-    }
-
-    fn alert(&self, now: Time) -> String {
-        let mut alert = json!(self.report);
-        alert["previousState"] = json!(self.previous);
-        alert["at"] = json!(now);
-        let tenant = self.group.queue().tenant;
-        if tenant != DEFAULT_TENANT {
-            alert["tenant"] = json!(tenant);
-        }
-        alert.to_string()
+        let alert = Alert::new(surroundings.report(measured, status), queue.tenant, record.promise_state, now);
+        Some(Self { group: record.id, alert })
     }
 
     fn log(&self) {
-        let GroupStatus { queue, group, verdict, .. } = &self.report.status;
-        let Diagnosis { cause, remedy, .. } = &self.report.diagnosis;
+        let GroupStatus { queue, group, verdict, .. } = &self.alert.report.status;
+        let Diagnosis { cause, remedy, .. } = &self.alert.report.diagnosis;
         let reason = verdict.as_ref().map(|verdict| &verdict.reason);
-        match self.state() {
+        match self.alert.state() {
             State::Kept => tracing::info!(queue, group, reason, "promise kept"),
             state => tracing::warn!(queue, group, reason, cause, remedy, "promise {state}"),
         }
@@ -163,19 +145,19 @@ impl Change {
 }
 
 /// The database lets one broker alone record a change, and that one logs it and queues its alert.
-async fn announce(promises: &Promises, changes: &[Change], now: Time) {
+async fn announce(promises: &Promises, changes: &[Change]) {
     if changes.is_empty() {
         return;
     }
     let to_record = |change: &Change| StateChange {
-        group: change.group.id(),
-        state: change.state(),
-        alert: promises.has_webhook.then(|| change.alert(now)),
+        group: change.group,
+        state: change.alert.state(),
+        alert: promises.has_webhook.then(|| json!(change.alert).to_string()),
     };
     match promises.store.alerts().announce(&Vec::from_iter(changes.iter().map(to_record))).await {
         Ok(recorded) => {
             let recorded = IdSet::from_iter(recorded);
-            changes.iter().filter(|change| recorded.contains(&change.group.id())).for_each(Change::log);
+            changes.iter().filter(|change| recorded.contains(&change.group)).for_each(Change::log);
             promises.alert_queued.notify_one();
         }
         Err(error) => promises.engine.stats().complain("cannot record a promise's state", &error),

@@ -11,7 +11,7 @@ use freshq_freshness::Gate;
 use super::leader::Leader;
 use super::report::{GroupDecision, Report};
 use super::shared::Promises;
-use crate::admission::{GateTerms, Gates};
+use crate::admission::{GateTerms, Gatekeeper};
 use crate::error::Result;
 
 /// A broker that is alone and at rest skips its rounds for this long, so it makes every fifth. A starting broker looks a
@@ -22,7 +22,7 @@ const ROUNDS_TO_MISS_A_LEADER: usize = 5;
 
 pub(crate) struct Monitor<'a> {
     promises: &'a Promises,
-    gates: &'a Gates,
+    gatekeeper: &'a Gatekeeper,
     /// Without them it cannot rest, since it would be slow to notice a broker that starts.
     hears_wakeups: bool,
     /// The session of the last round.
@@ -45,10 +45,11 @@ struct GroupGate {
 }
 
 impl<'a> Monitor<'a> {
-    pub(crate) fn new(promises: &'a Promises, gates: &'a Gates, hears_wakeups: bool) -> Self {
+    pub(crate) fn new(promises: &'a Promises, gatekeeper: &'a Gatekeeper, hears_wakeups: bool) -> Self {
+        share_limits(promises, gatekeeper);
         Self {
             promises,
-            gates,
+            gatekeeper,
             hears_wakeups,
             session: Weak::new(),
             leader: None,
@@ -84,10 +85,12 @@ impl<'a> Monitor<'a> {
         promises.decisions.lock().take_samples(session.now());
         let decisions = promises.latest_decisions();
         self.update_gates(&session, &decisions, &report);
+        share_limits(promises, self.gatekeeper);
 
         // A broker that is alone only says that it is there.
         if promises.brokers() == 1 {
             report.seen.clear();
+            report.demands.clear();
         } else if self.leader.is_some() {
             report.decisions = Some(decisions);
         }
@@ -129,7 +132,7 @@ impl<'a> Monitor<'a> {
             self.session = Arc::downgrade(session);
             self.leader = None;
             self.reports_as_follower.clear();
-            self.changed_queues.extend(self.gates.queues());
+            self.changed_queues.extend(self.gatekeeper.gates.queues());
         }
     }
 
@@ -149,6 +152,7 @@ impl<'a> Monitor<'a> {
             seen,
             refusals: self.promises.sources.refusals.recent(now),
             commit_seconds: self.promises.commit_seconds(),
+            demands: self.gatekeeper.limits.take_demands(seconds),
             decisions: None,
         }
     }
@@ -165,9 +169,13 @@ impl<'a> Monitor<'a> {
                 group: tightest.group,
                 gate: tightest.own_share(own, self.promises.brokers()),
             });
-            self.gates.set(*id, terms);
+            self.gatekeeper.gates.set(*id, terms);
         }
     }
+}
+
+fn share_limits(promises: &Promises, gatekeeper: &Gatekeeper) {
+    gatekeeper.limits.share_with(promises.peers.lock().reports().map(|peer| peer.demands.as_slice()));
 }
 
 fn tightest_gate(session: &Session, queue: QueueId, decisions: &IdMap<GroupId, GroupDecision>) -> Option<GroupGate> {

@@ -8,7 +8,7 @@ use freshq_freshness::{Errors, Gate, Recent};
 use freshq_protocol::{Figures, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::admission::QueueRefusal;
+use crate::admission::{Demand, QueueRefusal};
 
 /// When a broker started, by the database's clock. The lowest leads.
 pub(super) type BrokerId = i64;
@@ -25,6 +25,9 @@ pub(super) struct Report {
     /// These two cover the last ten seconds.
     pub(super) refusals: Vec<QueueRefusal>,
     pub(super) commit_seconds: f64,
+    /// Under the rate limits that brokers share.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) demands: Vec<Demand>,
     /// From the leader alone.
     #[serde(rename = "rulings")]
     pub(super) decisions: Option<IdMap<GroupId, GroupDecision>>,

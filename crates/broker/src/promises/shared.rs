@@ -32,7 +32,7 @@ pub(crate) struct Promises {
     pub(super) peers: Mutex<PeerReports>,
     pub(super) heartbeats: Mutex<Heartbeats>,
     pub(super) decisions: Mutex<Decisions>,
-    pub(super) alert_queued: Notify,
+    pub(crate) alert_queued: Notify,
     pub(super) sources: Sources,
     pub(crate) failures: Failures,
     /// What the database said to this broker's last report, if it refused that.
@@ -81,6 +81,16 @@ impl Promises {
 
     pub(crate) fn is_leader(&self) -> bool {
         self.peers.lock().is_own_the_oldest()
+    }
+
+    /// Whether the database took this broker's last report, or at least did not refuse it.
+    pub(crate) fn is_database_writable(&self) -> bool {
+        self.write_error.lock().is_none()
+    }
+
+    /// As the leader last measured them. They are zero for a group at rest.
+    pub(crate) fn latest_figures(&self, group: GroupId) -> Figures {
+        self.decisions.lock().latest.get(&group).map(|decision| decision.figures).unwrap_or_default()
     }
 
     /// Takes in what other brokers have reported.

@@ -28,6 +28,7 @@ pub(crate) async fn capacity(services: &Services, caller: &Caller) -> Result<Cap
     findings.extend(of_queues(services, caller).await?);
     findings.extend(of_database(&database, brokers, pool.size));
     findings.extend(of_load(&recent.work, recent.ids_read));
+    findings.extend(services.config.warnings().iter().map(|one| finding(one.code, one.problem, one.remedy)));
     Ok(Capacity {
         work: services.telemetry.totals().work,
         recent: recent.work.four_numbers(),

@@ -95,6 +95,8 @@ fn add_work(page: &mut Page, services: &Services) {
     let telemetry = &services.telemetry;
     let totals = telemetry.totals();
     page.gauge("freshq_database_up", "Whether the database answers", u8::from(services.engine.is_connected()).into());
+    let is_writable = services.promises.is_database_writable();
+    page.gauge("freshq_database_writable", "0 while it refuses writes", u8::from(is_writable).into());
     page.gauge("freshq_brokers", "Brokers on this database", services.promises.brokers() as f64);
     page.counter("freshq_messages_pushed", "Messages stored", totals.work.messages);
     page.counter("freshq_messages_completed", "Messages completed", totals.completed);

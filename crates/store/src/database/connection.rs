@@ -3,19 +3,23 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use freshq_engine::storage::{StorageError, StorageResult};
 use parking_lot::Mutex;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, Error, Row, Statement};
+use tokio_postgres::{Client, Error, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::error::with_causes;
 use super::pooler::is_behind_pooler;
+use super::target::{Opened, Target};
 
 pub(super) type TypedParams<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 pub(super) struct Connection {
     pub(super) client: Client,
+    pub(super) tls: MakeRustlsConnect,
     /// Aborting it closes the socket, even if a statement is still unanswered.
     driver: AbortOnDropHandle<()>,
     is_severed: AtomicBool,
@@ -26,11 +30,13 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(config: &Config, tls: &MakeRustlsConnect) -> Result<Self, Error> {
-        let (client, driver) = config.connect(tls.clone()).await?;
+    pub(super) async fn open(target: &Target) -> StorageResult<Self> {
+        let Opened { client, driver, tls } = target.connect().await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async { _ = driver.await }));
-        let is_direct = AtomicBool::new(!is_behind_pooler(&client).await?);
-        Ok(Self { client, driver, is_severed: AtomicBool::new(false), is_direct, prepared: Mutex::default() })
+        let is_pooled =
+            is_behind_pooler(&client).await.map_err(|error| StorageError::Unreachable(with_causes(&error)))?;
+        let is_direct = AtomicBool::new(!is_pooled);
+        Ok(Self { client, tls, driver, is_severed: AtomicBool::new(false), is_direct, prepared: Mutex::default() })
     }
 
     pub(super) fn is_direct(&self) -> bool {

@@ -8,7 +8,7 @@ mod pipeline;
 mod pool;
 mod pooler;
 mod statement;
-mod url;
+mod target;
 
 pub(crate) use call::Call;
 pub(crate) use error::classify;
@@ -17,5 +17,5 @@ pub(crate) use pipeline::TIMING_COLUMNS;
 pub(crate) use pool::Class;
 pub use statement::PoolStatus;
 pub(crate) use statement::{Database, Sending};
-pub use url::check_url;
-pub(crate) use url::settings;
+pub(crate) use target::Opened;
+pub use target::{Environment, Target};

@@ -10,11 +10,10 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
-use tokio_postgres::{Client, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::Client;
 
 use super::connection::Connection;
-use super::error::with_causes;
+use super::target::Target;
 
 const LONGEST_WAIT_FOR_A_CONNECTION: Duration = Duration::from_secs(10);
 /// After the server has refused a connection, the pool makes do with those that it has for this long.
@@ -54,8 +53,7 @@ impl Class {
 }
 
 pub(super) struct Pool {
-    config: Config,
-    tls: MakeRustlsConnect,
+    target: Target,
     size: usize,
     /// One permit for each connection that may be in use.
     any_class: Arc<Semaphore>,
@@ -78,11 +76,10 @@ struct State {
 }
 
 impl Pool {
-    pub(super) fn new(config: Config, tls: MakeRustlsConnect, size: usize) -> Self {
+    pub(super) fn new(target: Target, size: usize) -> Self {
         let permits = |count: usize| Arc::new(Semaphore::new(count.max(1)));
         Self {
-            config,
-            tls,
+            target,
             size,
             any_class: permits(size),
             slow_classes: permits(size - 1),
@@ -110,7 +107,8 @@ impl Pool {
     pub(super) async fn take(self: &Arc<Self>, class: Class) -> StorageResult<Taken> {
         let _waiter = Waiter::new(&self.waiting);
         let none_came_free = || StorageError::Unreachable("no connection came free in time".to_owned());
-        timeout(LONGEST_WAIT_FOR_A_CONNECTION, self.wait_for_one(class)).await.map_err(|_| none_came_free())?
+        let limit = LONGEST_WAIT_FOR_A_CONNECTION.saturating_add(self.target.time_to_pass_silent_hosts());
+        timeout(limit, self.wait_for_one(class)).await.map_err(|_| none_came_free())?
     }
 
     /// One connection has gone silent, so the idle ones probably have too. New ones are quicker than finding out.
@@ -174,16 +172,14 @@ impl Pool {
 
     /// Gives none if the server refuses and the pool has other connections to go on with.
     async fn connect(&self) -> StorageResult<Option<Connection>> {
-        let outcome = Connection::open(&self.config, &self.tls).await;
+        let outcome = Connection::open(&self.target).await;
         let mut state = self.state.lock();
         match outcome {
             Ok(connection) => {
                 state.in_use += 1;
                 Ok(Some(connection))
             }
-            Err(error) if state.in_use == 0 && state.idle.is_empty() => {
-                Err(StorageError::Unreachable(with_causes(&error)))
-            }
+            Err(error) if state.in_use == 0 && state.idle.is_empty() => Err(error),
             Err(_) => {
                 state.refused_at = Some(Instant::now());
                 Ok(None)
@@ -257,7 +253,7 @@ impl Taken {
         let was_busy = std::mem::take(self.unanswered.get_mut()) > 0;
         if was_busy && let Ok(runtime) = Handle::try_current() {
             let token = connection.client.cancel_token();
-            let tls = self.pool.tls.clone();
+            let tls = connection.tls.clone();
             runtime.spawn(async move { timeout(PING_TIMEOUT, token.cancel_query(tls)).await });
         }
     }

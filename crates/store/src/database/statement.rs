@@ -13,7 +13,7 @@ use super::error::{classify, is_read_only, with_causes};
 use super::params::Param;
 use super::pipeline::Pipeline;
 use super::pool::{Class, Pool, Taken};
-use super::url;
+use super::target::Target;
 
 /// A statement that carries messages is given time for them at this pace, on top of its class's timeout.
 const SLOWEST_BYTES_PER_SECOND: f64 = 2e6;
@@ -43,10 +43,8 @@ pub struct PoolStatus {
 }
 
 impl Database {
-    pub(crate) fn new(url: &str, connections: usize) -> StorageResult<Self> {
-        let (config, tls) = url::settings(url)?;
-        let pool = Arc::new(Pool::new(config, tls, connections));
-        Ok(Self { pool, pipeline: Arc::default(), statements: Arc::default() })
+    pub(crate) fn new(target: Target, connections: usize) -> Self {
+        Self { pool: Arc::new(Pool::new(target, connections)), pipeline: Arc::default(), statements: Arc::default() }
     }
 
     pub(crate) fn status(&self) -> PoolStatus {

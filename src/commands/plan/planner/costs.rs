@@ -10,7 +10,7 @@ use freshq_engine::model::{
     QueueId, Version, WriterId,
 };
 use freshq_engine::storage::WantedHead;
-use freshq_store::{Store, segment_format};
+use freshq_store::{Environment, Store, Target, segment_format};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -61,7 +61,7 @@ impl Costs {
 
     /// Sets the schema up if need be, and works in a scratch queue that it deletes again, also after Ctrl-C.
     pub(crate) async fn measure(url: &str, payloads: &Payloads) -> Result<Self> {
-        let store = Store::new(url, 1)?;
+        let store = Store::new(Target::new(url, &Environment::of_process())?, 1);
         store.migrate().await?;
         // Until here there is nothing to clean up, so a signal ends the process at once.
         let stop = signals::stop_token()?;

@@ -17,6 +17,8 @@ use crate::services::Services;
 pub(crate) struct Call {
     pub(crate) services: Arc<Services>,
     pub(crate) caller: Caller,
+    /// Its place in a trace, for the messages that it pushes.
+    pub(crate) traceparent: Option<Box<str>>,
     pub(super) parameters: Vec<Parameter>,
     pub(super) query: String,
     pub(super) body: Body,

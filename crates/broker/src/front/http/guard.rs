@@ -1,15 +1,32 @@
 //! Whether a request may reach its route.
 
-use std::net::IpAddr;
-
 use hyper::HeaderMap;
-use hyper::http::uri::Authority;
 use uuid::Uuid;
 
+use super::host_names;
 use crate::auth::{Caller, Role, Verifier};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::services::Services;
+
+/// Who may call a route while authentication is on.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    /// Anyone, and no token is looked at.
+    Open,
+    /// Anyone, but a token shows more. So one that is not valid is refused, or its holder would silently see less.
+    OptionalToken,
+    Needs(Role),
+}
+
+impl Access {
+    pub(super) fn role(self) -> Option<Role> {
+        match self {
+            Self::Needs(role) => Some(role),
+            Self::Open | Self::OptionalToken => None,
+        }
+    }
+}
 
 struct Headers<'a>(&'a HeaderMap);
 
@@ -23,25 +40,43 @@ impl Headers<'_> {
         let tenant = self.get("x-queen-tenant").map(Uuid::try_parse).transpose();
         tenant.map_err(|_| Error::invalid("x-queen-tenant", "must be a UUID"))
     }
-}
 
-/// `role` is what the route needs, and is none if it is open to all.
-pub(crate) async fn identify(services: &Services, role: Option<Role>, headers: &HeaderMap) -> Result<Caller> {
-    let headers = Headers(headers);
-    match &services.verifier {
-        Some(verifier) => by_token(verifier, role, &headers).await,
-        None => without_tokens(&services.config, role, &headers),
+    fn has_browsers_agent(&self) -> bool {
+        self.get("user-agent").is_some_and(|agent| agent.contains("Gecko"))
+    }
+
+    fn look_like_a_browsers(&self) -> bool {
+        self.has_browsers_agent() || ["origin", "referer", "sec-fetch-site"].iter().any(|name| self.get(name).is_some())
     }
 }
 
-async fn by_token(verifier: &Verifier, role: Option<Role>, headers: &Headers<'_>) -> Result<Caller> {
-    let caller = match headers.get("authorization") {
-        Some(authorization) => verifier.verify(authorization).await,
-        None => Err(Error::Unauthenticated("this route needs a token: send Authorization: Bearer TOKEN".to_owned())),
+pub(crate) async fn identify(services: &Services, access: Access, headers: &HeaderMap) -> Result<Caller> {
+    let headers = Headers(headers);
+    match &services.verifier {
+        Some(verifier) => by_token(verifier, access, &headers).await,
+        None => without_tokens(&services.config, access.role(), &headers),
+    }
+}
+
+pub(crate) fn check_host(config: &Config, headers: &HeaderMap) -> Result<()> {
+    let headers = Headers(headers);
+    let Some(host) = headers.get("host") else { return Ok(()) };
+    host_names::check(config, host, || headers.look_like_a_browsers()).map_err(|rule| Error::Forbidden(rule.to_owned()))
+}
+
+async fn by_token(verifier: &Verifier, access: Access, headers: &Headers<'_>) -> Result<Caller> {
+    let caller = match (access, headers.get("authorization")) {
+        (Access::Open, _) | (Access::OptionalToken, None) => return Ok(Caller::stranger()),
+        (Access::Needs(_), None) => {
+            return Err(Error::Unauthenticated(
+                "this route needs a token: send Authorization: Bearer TOKEN".to_owned(),
+            ));
+        }
+        (_, Some(authorization)) => verifier.verify(authorization).await?,
     };
-    let Some(role) = role else { return Ok(caller.unwrap_or_else(|_| Caller::stranger())) };
-    let caller = caller?;
-    authorize(&caller, role, headers.0)?;
+    if let Some(role) = access.role() {
+        authorize(&caller, role, headers.0)?;
+    }
     Ok(caller)
 }
 
@@ -58,12 +93,6 @@ pub(crate) fn authorize(caller: &Caller, role: Role, headers: &HeaderMap) -> Res
 
 /// Without tokens, all that stands between a foreign web page and the broker is what the browser says of it.
 fn without_tokens(config: &Config, role: Option<Role>, headers: &Headers<'_>) -> Result<Caller> {
-    let is_local = config.listen.ip().is_loopback() && !config.allow_unauthenticated;
-    // A name that an attacker has pointed at 127.0.0.1 would count as the page's own origin.
-    if is_local && headers.get("host").is_some_and(|host| !is_loopback(host)) {
-        let remedy = "behind a proxy, set up [auth] or pass --allow-unauthenticated";
-        return Err(Error::Forbidden(format!("the Host header must name this machine as localhost; {remedy}")));
-    }
     if role.is_some_and(|role| is_from_foreign_page(headers, role)) {
         return Err(Error::Forbidden("requests from another site's page are refused".to_owned()));
     }
@@ -79,14 +108,5 @@ fn is_from_foreign_page(headers: &Headers<'_>, role: Role) -> bool {
         return page.split('/').nth(2) != headers.get("host");
     }
     // Over plain HTTP a page can make a browser's GET say nothing of where it comes from, and a pop is a GET.
-    let is_browser = || headers.get("user-agent").is_some_and(|agent| agent.contains("Gecko"));
-    site.is_none() && role == Role::ReadWrite && is_browser()
-}
-
-fn is_loopback(host: &str) -> bool {
-    host.starts_with("127.0.0.1:")
-        || host.parse::<Authority>().is_ok_and(|authority| {
-            let name = authority.host().trim_matches(['[', ']']);
-            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        })
+    site.is_none() && role == Role::ReadWrite && headers.has_browsers_agent()
 }

@@ -3,6 +3,7 @@
 pub(super) mod body;
 mod call;
 pub(super) mod guard;
+mod host_names;
 mod json;
 pub(super) mod openapi;
 mod reply;
@@ -10,6 +11,7 @@ mod repoll;
 mod route;
 mod server;
 mod socket;
+mod tls;
 
 pub(super) use body::BodyKind;
 pub(super) use call::{AtMostItems, Call, checked_name, parse_json};

@@ -60,7 +60,7 @@ fn operation(route: &Route, shapes: &mut SchemaGenerator) -> Value {
         responses["204"] = json!({"description": "Nothing to deliver"});
     }
     let mut operation = json!({"summary": route.summary, "parameters": parameters, "responses": responses});
-    if let Some(role) = route.role {
+    if let Some(role) = route.access.role() {
         operation["description"] = format!("With authentication on, this needs the role `{}`.", role.name()).into();
         operation["security"] = json!([{"token": []}, {}]);
     }

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::body::BodyKind;
 use super::call::{Call, Parameter};
+use super::guard::Access;
 use super::reply::{Reply, failure, refusal};
 use crate::auth::Role;
 use crate::error::{Error, Result};
@@ -26,8 +27,7 @@ pub(crate) struct Route {
     pub(super) path: &'static str,
     segments: Vec<&'static str>,
     pub(super) summary: &'static str,
-    /// None if it is open to all.
-    pub(super) role: Option<Role>,
+    pub(super) access: Access,
     pub(super) handler: Handler,
     pub(super) query: Option<Shape>,
     /// A route that declares no body never reads one.
@@ -36,6 +36,7 @@ pub(crate) struct Route {
     pub(super) reply: Option<Shape>,
     /// Whether it only shows things, so that it can be refused even after its handler has run.
     pub(super) is_listing: bool,
+    pub(super) is_traced: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -60,21 +61,31 @@ impl Route {
             path,
             segments: path.split('/').collect(),
             summary,
-            role: Some(Role::Admin),
+            access: Access::Needs(Role::Admin),
             handler: Box::new(move |call| handler(call).boxed()),
             query: None,
             body: None,
             reply: Some(SchemaGenerator::subschema_for::<Value>),
             is_listing: false,
+            is_traced: false,
         }
     }
 
     pub(crate) fn needs(self, role: Role) -> Self {
-        Self { role: Some(role), ..self }
+        Self { access: Access::Needs(role), ..self }
     }
 
     pub(crate) fn open(self) -> Self {
-        Self { role: None, ..self }
+        Self { access: Access::Open, ..self }
+    }
+
+    pub(crate) fn token_is_optional(self) -> Self {
+        Self { access: Access::OptionalToken, ..self }
+    }
+
+    /// Its requests carry a trace on, and get a span if those are exported.
+    pub(crate) fn traced(self) -> Self {
+        Self { is_traced: true, ..self }
     }
 
     /// It only shows things, to whoever may read.
@@ -100,6 +111,12 @@ impl Route {
 
     pub(super) fn parameter_names(&self) -> impl Iterator<Item = &'static str> {
         self.segments.iter().filter_map(|segment| parameter_name(segment))
+    }
+
+    /// A GET that anyone may call changes nothing, so it serves a HEAD too. A pop is a GET that does.
+    fn takes(&self, method: &Method) -> bool {
+        let is_harmless = || self.method == Method::GET && self.access.role().is_none();
+        self.method == method || (method == Method::HEAD && is_harmless())
     }
 
     fn matches(&self, segments: &[&str]) -> bool {
@@ -158,7 +175,7 @@ impl Router {
     pub(super) fn find(&self, method: &Method, path: &str) -> Result<Found<'_>, Box<Reply>> {
         let segments: Vec<&str> = path.split('/').collect();
         let on_path = || self.routes.iter().filter(|route| route.matches(&segments));
-        if let Some(route) = on_path().find(|route| route.method == method) {
+        if let Some(route) = on_path().find(|route| route.takes(method)) {
             let parameters = route.parameters(&segments).map_err(|error| refusal(&error))?;
             return Ok(Found { route, parameters });
         }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshq_engine::Purpose;
+use freshq_protocol::Traceparent;
+use freshq_traces::Span;
 use futures_util::future::BoxFuture;
 use hyper::Request;
 use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -20,16 +23,16 @@ use tokio_util::task::TaskTracker;
 
 use super::body::{self, Body};
 use super::call::Call;
-use super::guard;
 use super::reply::{Reply, UNCOUNTED_BYTES, for_hyper, holding, refusal};
 use super::repoll::with_repolling;
 use super::route::{Found, Route, Router};
-use super::socket::WatchedSocket;
+use super::socket::{Stream, WatchedSocket};
+use super::{guard, tls};
 use crate::error::Result;
 use crate::services::Services;
 
 /// How long requests in flight may take once the broker is stopping.
-const DRAIN: Duration = Duration::from_secs(20);
+const TIME_TO_FINISH: Duration = Duration::from_secs(20);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 /// The most that a connection buffers, which is also the limit on a request's head.
 const CONNECTION_BUFFER_BYTES: usize = 256 << 10;
@@ -51,6 +54,7 @@ pub(crate) struct Gateway {
 struct Received<'a> {
     route: &'a Route,
     call: Call,
+    span: Option<Span>,
 }
 
 /// Serves until the broker is stopping, and then lets the requests in flight finish.
@@ -59,7 +63,7 @@ pub(crate) async fn serve(services: &Arc<Services>, router: Router, gateway: Gat
     let connections = TaskTracker::new();
     services.stopping.run_until_cancelled(server.accept(listener, &connections)).await;
     connections.close();
-    let _ = timeout(DRAIN, connections.wait()).await;
+    let _ = timeout(TIME_TO_FINISH, connections.wait()).await;
 }
 
 impl Server {
@@ -83,10 +87,25 @@ impl Server {
         }
     }
 
-    async fn converse(&self, stream: TcpStream) {
+    /// None if the handshake fails, or the broker stops first.
+    async fn open(&self, stream: TcpStream) -> Option<Stream> {
         let _ = stream.set_nodelay(true);
+        let Some(acceptor) = &self.services.tls else { return Some(Stream::Left(stream)) };
+        let secured = self.services.stopping.run_until_cancelled(Box::pin(tls::handshake(acceptor, stream))).await?;
+        secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok().map(Stream::Right)
+    }
+
+    async fn converse(&self, stream: TcpStream) {
+        let Some(stream) = self.open(stream).await else { return };
         let socket = TokioIo::new(WatchedSocket::new(stream, self.services.clone()));
-        let service = service_fn(|request| async { Ok::<_, Infallible>(for_hyper(self.respond(request).await)) });
+        let service = service_fn(|request| async {
+            let mut reply = self.respond(request).await;
+            // The client's next connection then goes through its balancer again, and so to another broker.
+            if self.services.drain.has_begun() {
+                reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(for_hyper(reply))
+        });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new());
         builder.header_read_timeout(self.services.config.http.read_timeout);
@@ -105,7 +124,7 @@ impl Server {
             return (self.gateway.respond)(self.services.clone(), request).await;
         }
         // It is boxed, so that a parked pop holds on to neither this step's state nor the connection's buffer.
-        let Received { route, call } = match Box::pin(self.receive(request)).await {
+        let Received { route, call, span } = match Box::pin(self.receive(request)).await {
             Ok(received) => received,
             Err(reply) => return *reply,
         };
@@ -113,7 +132,11 @@ impl Server {
             Ok(reply) if route.is_listing => self.count_listing(reply),
             outcome => outcome,
         };
-        outcome.unwrap_or_else(|error| refusal(&error))
+        let reply = outcome.unwrap_or_else(|error| refusal(&error));
+        if let Some(span) = span {
+            span.end_with_status(reply.status().as_u16());
+        }
+        reply
     }
 
     async fn receive(&self, request: Request<Incoming>) -> Result<Received<'_>, Box<Reply>> {
@@ -132,7 +155,8 @@ impl Server {
     async fn admit<'a>(&self, found: Found<'a>, head: &Parts, incoming: &mut Incoming) -> Result<Received<'a>> {
         let Found { route, parameters } = found;
         let services = &self.services;
-        let caller = guard::identify(services, route.role, &head.headers).await?;
+        guard::check_host(&services.config, &head.headers)?;
+        let caller = guard::identify(services, route.access, &head.headers).await?;
         let body = match route.body {
             Some(declared) => body::receive(services, declared.kind, incoming).await?,
             None => {
@@ -141,7 +165,12 @@ impl Server {
             }
         };
         let query = head.uri.query().unwrap_or_default().to_owned();
-        Ok(Received { route, call: Call { services: services.clone(), caller, parameters, query, body } })
+        let parent = if route.is_traced { traceparent(head) } else { None };
+        let tracer = services.tracer.as_ref().filter(|_| route.is_traced);
+        let span = tracer.map(|tracer| tracer.request(route.method.as_str(), route.path, parent));
+        let traceparent = span.as_ref().and_then(Span::traceparent).or(parent).map(|place| place.to_string().into());
+        let call = Call { services: services.clone(), caller, traceparent, parameters, query, body };
+        Ok(Received { route, call, span })
     }
 
     /// A listing's size is known only once it has been made. If there is no room to hold it while it is sent, it is
@@ -153,4 +182,9 @@ impl Server {
         }
         Ok(holding(reply, Some(self.services.engine.memory().try_reserve(Purpose::Listings, bytes)?)))
     }
+}
+
+/// The standard has a header that is not valid ignored.
+fn traceparent(head: &Parts) -> Option<Traceparent> {
+    head.headers.get("traceparent")?.to_str().ok()?.parse().ok()
 }

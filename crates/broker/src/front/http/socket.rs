@@ -10,6 +10,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 use crate::services::Services;
 
@@ -20,8 +22,10 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// fills one of 16 KiB.
 pub(super) const LONGEST_READ: u64 = (16 << 10) - 1;
 
+pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
 pub(super) struct WatchedSocket {
-    stream: TcpStream,
+    stream: Stream,
     services: Arc<Services>,
     stall: Option<Stall>,
 }
@@ -32,11 +36,11 @@ struct Stall {
 }
 
 impl WatchedSocket {
-    pub(super) fn new(stream: TcpStream, services: Arc<Services>) -> Self {
+    pub(super) fn new(stream: Stream, services: Arc<Services>) -> Self {
         Self { stream, services, stall: None }
     }
 
-    fn watch(&mut self, context: &mut Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn watch<T>(&mut self, context: &mut Context<'_>, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
         if written.is_ready() {
             self.stall = None;
             return written;
@@ -83,11 +87,14 @@ impl AsyncWrite for WatchedSocket {
         self.stream.is_write_vectored()
     }
 
+    /// TLS keeps some of what is written, so this too can wait for the client.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.watch(context, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let closed = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.watch(context, closed)
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP protocol of Queen MQ 1.3, with freshq's own routes beside it.
 
 mod ack;
+mod autopilot;
 mod controls;
 mod dead_letters;
 mod groups;
@@ -12,6 +13,7 @@ mod push;
 mod queues;
 mod routes;
 mod schedules;
+mod spans;
 mod system;
 mod timer_operations;
 mod timers;

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use freshq_engine::model::{PartitionId, Selector, Subscription};
 use freshq_engine::{Delivered, Delivery, Pop, PopLimits, Run, Source, Terms, in_proportion_to};
-use freshq_protocol::{PopQuery, QUEUE_MODE, Time, limits};
+use freshq_protocol::{Figures, PopQuery, QUEUE_MODE, Time, limits};
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::{autopilot, spans};
 use crate::config::StartMode;
 use crate::error::{Error, Result};
 use crate::front::http::{Call, JsonWriter, Reply, SharedFields, checked_name, holding, json_reply};
@@ -17,8 +18,6 @@ use crate::ids;
 use crate::views::given;
 
 const DEFAULT: PopLimits = PopLimits::new(200, 1);
-/// What `autopilot` chooses: a batch that fills from as many partitions as it takes.
-const AUTOPILOT: PopLimits = PopLimits::new(100, 64);
 const DEFAULT_WAIT_MILLIS: u64 = 30_000;
 const MOST_QUEUES: usize = 100;
 /// About what a reply takes for each message besides its stored bytes.
@@ -55,7 +54,7 @@ pub(super) struct PopReply {
 }
 
 pub(super) async fn pop(call: Call) -> Result<Reply> {
-    let query: PopQuery = call.query()?;
+    let query: PopQuery = call.query().map_err(without_the_word_timeout)?;
     let named = named_queues(&call, &query)?;
     let named = Vec::from_iter(named.iter().map(String::as_str));
     let Some(source) = source(&call, &query, &named) else {
@@ -69,8 +68,21 @@ pub(super) async fn pop(call: Call) -> Result<Reply> {
         *empty.status_mut() = StatusCode::NO_CONTENT;
         return Ok(empty);
     };
+    if let Some(tracer) = &call.services.tracer {
+        spans::record_waits(tracer, pop.group, &delivery);
+    }
     let reply = render(&pop, &delivery, query.autopilot == Some(true));
     Ok(holding(reply, Some(delivery.room)))
+}
+
+/// Queen's clients take any error with that word in it for the end of their wait, and pop again at once.
+fn without_the_word_timeout(error: Error) -> Error {
+    match error {
+        Error::Invalid(text) if text.starts_with("timeout:") => {
+            Error::invalid("the time to wait", "must be a number of milliseconds")
+        }
+        other => other,
+    }
 }
 
 /// The queues in the query, if nothing else says where to pop from.
@@ -99,8 +111,10 @@ fn request<'a>(call: &Call, query: &'a PopQuery, source: Source<'a>) -> Result<P
     if query.conflation == Some(true) {
         return Err(Error::invalid("conflation", "is not supported by freshq"));
     }
-    let wanted = wanted(query)?;
-    let timeout = at_most("timeout", query.timeout.unwrap_or(DEFAULT_WAIT_MILLIS), limits::WAIT_MILLIS)?;
+    let group = checked_name("consumerGroup", query.consumer_group.as_deref().unwrap_or(QUEUE_MODE))?;
+    let default = if query.autopilot == Some(true) { autopilot::limits(figures(call, source, group)) } else { DEFAULT };
+    let wanted = wanted(query, default)?;
+    let timeout = query.timeout.unwrap_or(DEFAULT_WAIT_MILLIS).min(limits::WAIT_MILLIS);
     let lease_seconds = query.lease_seconds.unwrap_or(0).max(0) as u64;
     let lease_seconds = at_most("leaseSeconds", lease_seconds, limits::LEASE_SECONDS.into())? as u32;
     let lease = Terms::Lease { seconds: (lease_seconds > 0).then_some(lease_seconds) };
@@ -114,7 +128,7 @@ fn request<'a>(call: &Call, query: &'a PopQuery, source: Source<'a>) -> Result<P
     Ok(Pop {
         tenant: call.tenant(),
         source,
-        group: checked_name("consumerGroup", query.consumer_group.as_deref().unwrap_or(QUEUE_MODE))?,
+        group,
         subscription,
         wanted,
         most_unordered: unordered_batch.map(|most| most.get() as usize),
@@ -124,8 +138,14 @@ fn request<'a>(call: &Call, query: &'a PopQuery, source: Source<'a>) -> Result<P
     })
 }
 
-fn wanted(query: &PopQuery) -> Result<PopLimits> {
-    let default = if query.autopilot == Some(true) { AUTOPILOT } else { DEFAULT };
+/// They are zero unless the pop is for one whole queue.
+fn figures(call: &Call, source: Source<'_>, group: &str) -> Figures {
+    let Source::Queue(queue) = source else { return Figures::default() };
+    let group = call.services.engine.last_session().catalog().find_group(call.tenant(), queue, group);
+    group.map(|group| call.services.promises.latest_figures(group.id())).unwrap_or_default()
+}
+
+fn wanted(query: &PopQuery, default: PopLimits) -> Result<PopLimits> {
     let messages = match query.batch {
         Some(batch) => at_most("batch", batch.max(1) as u64, limits::BATCH as u64)? as usize,
         None => default.messages(),

@@ -11,7 +11,6 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::admission::Offer;
-use crate::auth::Caller;
 use crate::error::{Error, Result};
 use crate::front::http::{Call, JsonWriter, Reply, checked_name, holding};
 use crate::ids;
@@ -30,6 +29,7 @@ pub(super) struct PushItem<'a> {
     pub(super) partition: Option<Text<'a>>,
     /// Makes a resend harmless: an id is stored once per partition within the deduplication window.
     pub(super) transaction_id: Option<Text<'a>>,
+    /// By default, the request's header `traceparent`.
     pub(super) trace_id: Option<Text<'a>>,
     pub(super) payload: &'a RawValue,
     /// It enters its partition after this many milliseconds, up to 90 days.
@@ -77,7 +77,7 @@ impl<'a> Pushes<'a> {
             item.transaction_id.take_if(|id| id.is_empty());
             item.transaction_id.get_or_insert_with(|| ids::random().to_string().into());
             let deliver_at = item.time_ahead(index, now)?;
-            let message = item.message(index, &call.caller)?;
+            let message = item.message(index, call)?;
             pushes.are_delayed.push(deliver_at.is_some());
             match deliver_at {
                 Some(deliver_at) => pushes.delayed.push(Delayed { message, deliver_at }),
@@ -136,7 +136,7 @@ impl PushItem<'_> {
         Ok(Some(time))
     }
 
-    fn message<'a>(&'a self, index: usize, caller: &'a Caller) -> Result<Message<'a>> {
+    fn message<'a>(&'a self, index: usize, call: &'a Call) -> Result<Message<'a>> {
         let field = |name| field(index, name);
         limits::check_transaction_id(self.id()).map_err(|problem| Error::invalid(field("transactionId"), problem))?;
         let payload = self.payload.get();
@@ -144,14 +144,14 @@ impl PushItem<'_> {
         let trace_id = self.trace_id.as_deref().filter(|id| !id.is_empty());
         let trace_id = trace_id.map(|id| checked_name(field("traceId"), id)).transpose()?;
         Ok(Message {
-            tenant: caller.tenant,
+            tenant: call.tenant(),
             queue: checked_name(field("queue"), &self.queue)?,
             partition: checked_name(field("partition"), self.partition.as_deref().unwrap_or(DEFAULT_PARTITION))?,
             frame: Frame {
                 transaction_id: self.id().as_bytes(),
                 payload: payload.as_bytes(),
-                trace_id: trace_id.map(str::as_bytes),
-                producer: caller.subject.as_deref().map(str::as_bytes),
+                trace_id: trace_id.or(call.traceparent.as_deref()).map(str::as_bytes),
+                producer: call.caller.subject.as_deref().map(str::as_bytes),
                 ..Frame::default()
             },
         })

@@ -45,6 +45,7 @@ fn message_path() -> Vec<Route> {
     vec![
         Route::new("POST /api/v1/push", "Store messages", push::push)
             .needs(WriteOnly)
+            .traced()
             .body::<push::PushRequest>(Push)
             .reply::<Vec<wire::PushResult>>(),
         pop("GET /api/v1/pop/queue/{queue}", "Lease messages from any partitions of a queue"),
@@ -60,6 +61,7 @@ fn message_path() -> Vec<Route> {
         pop("GET /api/v1/pop", "Lease messages from several queues, by their priority"),
         Route::new("POST /api/v1/transaction", "Ack and push in one commit", transaction::transaction)
             .needs(ReadWrite)
+            .traced()
             .body::<transaction::TransactionRequest>(Transaction)
             .reply::<wire::TransactionReply>(),
         Route::new("POST /api/v1/lease/{leaseId}/extend", "Extend a lease", ack::extend)
@@ -236,7 +238,8 @@ fn system_routes() -> Vec<Route> {
             .needs(Admin)
             .reply::<wire::Capacity>(),
         Route::new("GET /health", "Whether the broker can serve", system::health).open(),
-        Route::new("GET /metrics", "Prometheus metrics", system::metrics).open().not_json(),
-        Route::new("GET /metrics/prometheus", "Prometheus metrics", system::metrics).open().not_json(),
+        Route::new("GET /health/live", "Whether the broker runs, even without its database", system::live).open(),
+        Route::new("GET /metrics", "Prometheus metrics", system::metrics).token_is_optional().not_json(),
+        Route::new("GET /metrics/prometheus", "Prometheus metrics", system::metrics).token_is_optional().not_json(),
     ]
 }

@@ -1,6 +1,7 @@
 //! Routes about the whole broker, or all of a tenant's queues.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use freshq_protocol::{MessageCounts, QueueSummary};
 use hyper::StatusCode;
@@ -9,17 +10,32 @@ use serde_json::{Value, json};
 use super::queues::stats;
 use crate::error::Result;
 use crate::front::http::{Call, Reply, content, json_reply, ok};
+use crate::services::Services;
 use crate::views;
 
 pub(super) async fn health(call: Call) -> Result<Reply> {
-    let is_healthy = call.services.engine.synced_session().await.is_ok() && !call.services.stopping.is_cancelled();
+    let Services { engine, promises, drain, .. } = &*call.services;
+    let database = match engine.synced_session().await {
+        Ok(_) if promises.is_database_writable() => "connected",
+        Ok(_) => "read-only",
+        Err(_) => "disconnected",
+    };
+    let is_healthy = database == "connected" && !drain.has_begun();
+    if is_healthy {
+        drain.note_passed_check(Instant::now());
+    }
     let body = json!({
         "status": if is_healthy { "healthy" } else { "unhealthy" },
-        "database": if is_healthy { "connected" } else { "disconnected" },
+        "database": database,
+        "draining": drain.has_begun(),
         "engine": "freshq",
         "version": env!("CARGO_PKG_VERSION"),
     });
     Ok(json_reply(if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &body))
+}
+
+pub(super) async fn live(_: Call) -> Result<Reply> {
+    ok(json!({"status": "alive"}))
 }
 
 pub(super) async fn metrics(call: Call) -> Result<Reply> {

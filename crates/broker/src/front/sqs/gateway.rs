@@ -19,6 +19,7 @@ use super::names::ACCOUNT;
 use super::signature::{ALGORITHM, Signature, header};
 use crate::auth::{Caller, KeyHolder, Role};
 use crate::error::Error;
+use crate::front::http::guard::Access;
 use crate::front::http::{Gateway, Reply, body, content, guard};
 use crate::ids;
 use crate::services::Services;
@@ -72,6 +73,7 @@ async fn try_admit(
     incoming: &mut Incoming,
 ) -> Result<(Operation, Call)> {
     let action = actions::named(name)?;
+    guard::check_host(&services.config, &head.headers)?;
     let signed = signed_by(&services, head)?;
     let caller = identify(&services, head, signed.as_ref().map(|signed| &signed.holder.caller), action.roles).await?;
     let body = body::receive(&services, action.body, incoming).await.map_err(|error| match error {
@@ -81,7 +83,8 @@ async fn try_admit(
     if let Some(Signed { signature, holder }) = signed {
         signature.verify(head, &body.bytes, &holder.secret)?;
     }
-    let scheme = if header(head, "x-forwarded-proto") == Some("https") { "https" } else { "http" };
+    let is_encrypted = services.tls.is_some() || header(head, "x-forwarded-proto") == Some("https");
+    let scheme = if is_encrypted { "https" } else { "http" };
     let origin = match header(head, HOST.as_str()) {
         Some(host) => format!("{scheme}://{host}"),
         None => format!("{scheme}://{}", services.config.listen),
@@ -115,7 +118,7 @@ fn signed_by<'a>(services: &Services, head: &'a Parts) -> Result<Option<Signed<'
 async fn identify(services: &Services, head: &Parts, key_holder: Option<&Caller>, roles: &[Role]) -> Result<Caller> {
     let with_role = async |role| match key_holder {
         Some(caller) => guard::authorize(caller, role, &head.headers).map(|()| caller.clone()),
-        None => guard::identify(services, Some(role), &head.headers).await,
+        None => guard::identify(services, Access::Needs(role), &head.headers).await,
     };
     let mut outcome = with_role(roles[0]).await;
     for role in &roles[1..] {

@@ -6,8 +6,8 @@ use reqwest::Certificate;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use uuid::Uuid;
 
-use crate::input;
 use crate::output::Output;
+use crate::{environment, input};
 
 // The flags of every command that asks a broker and prints its answer.
 #[derive(clap::Args)]
@@ -72,6 +72,10 @@ impl Connection {
     }
 
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        // A command that is meant for one tenant must not go to the default one.
+        if self.tenant.is_none() && self.token.is_none() {
+            environment::refuse_if_empty("FRESHQ_TENANT")?;
+        }
         let mut client = Client::new(&self.url)?;
         if let Some(token) = &self.token {
             client = client.with_token(token)?;

@@ -21,9 +21,21 @@ pub(crate) unsafe fn hide_empty_variables() {
     }
 }
 
+/// Those of freshq's own variables that were empty.
+pub(crate) fn empty_settings() -> Vec<&'static str> {
+    EMPTY
+        .get()
+        .into_iter()
+        .flatten()
+        .filter_map(|name| name.to_str())
+        .filter(|name| name.starts_with("FRESHQ_"))
+        .collect()
+}
+
 /// For the few settings whose absence would be dangerous to assume.
-pub(crate) fn was_empty(name: &str) -> bool {
-    EMPTY.get().is_some_and(|names| names.iter().any(|empty| empty == name))
+pub(crate) fn refuse_if_empty(name: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(!empty_settings().contains(&name), "{name} is empty: give it a value, or unset it");
+    Ok(())
 }
 
 /// A user's program gets the environment as it was.

@@ -10,6 +10,9 @@ use freshq_protocol::limits::BODY_BYTES;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+pub(crate) const SPLIT_THE_ARRAY: &str =
+    "each line is one message, so for an array's elements, pipe it through jq -c '.[]'";
+
 /// The text of `source` as UTF-8, without its byte-order mark.
 pub(crate) fn decoded(source: impl Read) -> impl BufRead {
     BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
@@ -50,6 +53,9 @@ pub(crate) fn lines(mut source: impl BufRead) -> impl Iterator<Item = Result<(us
         let mut line = String::new();
         match source.by_ref().take(BODY_BYTES as u64).read_line(&mut line) {
             Ok(0) => None,
+            Ok(BODY_BYTES) if line.starts_with('[') => {
+                Some(Err(anyhow!("line {number} is a JSON array of over 64 MiB; {SPLIT_THE_ARRAY}")))
+            }
             Ok(BODY_BYTES) => Some(Err(anyhow!("line {number} is longer than the limit of 64 MiB"))),
             Ok(_) => Some(Ok((number, line.trim().to_owned()))),
             Err(error) => Some(Err(anyhow!("line {number} cannot be read as UTF-8 text: {error}"))),

@@ -12,10 +12,9 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
 use crate::connection::Connection;
+use crate::input::SPLIT_THE_ARRAY;
 use crate::output::Output;
 use crate::{input, units};
-
-const SPLIT_THE_ARRAY: &str = "each line is one message, so to push an array's elements, pipe it through jq -c '.[]'";
 
 /// Push JSON Lines to a queue
 ///

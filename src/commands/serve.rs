@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use freshq_broker::{AlertFormat, Broker, Config};
 use freshq_local_postgres::{LocalPostgres, default_data_dir};
 use freshq_traces::Exporter;
@@ -134,22 +134,23 @@ impl Serve {
         if let Some(secret) = self.auth_secret {
             config.auth.get_or_insert_default().secret = Some(secret);
         }
-        refuse_missing_secrets(&config)?;
+        check_empty_variables(&config)?;
         config.check().map(|()| config)
     }
 }
 
 /// An empty variable may be a secret that has failed to arrive. Going on without it would open the broker to all, or put
 /// messages into a database that goes when the container does.
-fn refuse_missing_secrets(config: &Config) -> Result<()> {
-    for (variable, is_set_elsewhere) in [
-        ("FRESHQ_AUTH_SECRET", config.auth.is_some()),
-        ("FRESHQ_DATABASE_URL", config.database_url.is_some() || config.data_dir.is_some()),
-    ] {
-        ensure!(
-            is_set_elsewhere || !environment::was_empty(variable),
-            "{variable} is empty: give it a value, or unset it"
-        );
+fn check_empty_variables(config: &Config) -> Result<()> {
+    if config.auth.is_none() {
+        environment::refuse_if_empty("FRESHQ_AUTH_SECRET")?;
+    }
+    if config.database_url.is_none() && config.data_dir.is_none() {
+        environment::refuse_if_empty("FRESHQ_DATABASE_URL")?;
+    }
+    let empty = environment::empty_settings();
+    if !empty.is_empty() {
+        tracing::warn!("these variables are empty, and count as unset: {}", empty.join(", "));
     }
     Ok(())
 }

@@ -78,6 +78,9 @@ async fn a_token_is_checked_in_full() {
     ] {
         assert_eq!(status(SECRET, Algorithm::HS256, claims.clone()).await, 401, "{claims}");
     }
+    for claims in [json!({"roles": "admin"}), json!({"roles": [], "role": ["admin"]})] {
+        assert_eq!(status(SECRET, Algorithm::HS256, claims.clone()).await, 403, "{claims}");
+    }
     assert!(!broker.process.output().contains(SECRET));
 }
 

@@ -191,3 +191,16 @@ async fn without_a_free_connection_slot_the_broker_goes_on_with_those_that_it_ho
     };
     join_all((0..20).map(round_trips)).await;
 }
+
+#[tokio::test]
+async fn a_client_that_waits_leaves_a_broker_that_has_lost_its_database() {
+    let (lost, cut_off) = start().await;
+    let (_postgres, healthy) = start().await;
+    healthy.push("q", "p", [1]).await;
+    lost.crash();
+    let client = freshq_client::Client::new(&format!("{},{}", cut_off.url, healthy.url)).unwrap();
+    let query = freshq_client::protocol::PopQuery { wait: Some(true), timeout: Some(200), ..Default::default() };
+    assert_eq!(client.pop("q", &query).await.unwrap().len(), 1);
+    // Release 1's consumer knows no header that tells of an outage.
+    assert_eq!(cut_off.call("GET", "pop/queue/q?wait=true&timeout=200&heartbeats=true", "").await.status, 503);
+}

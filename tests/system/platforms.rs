@@ -96,7 +96,8 @@ async fn an_empty_variable_is_unset_and_never_opens_the_broker() {
     broker.push("q", "p", [1]).await;
     let mut work =
         freshq(&["work", "q", "--queue-mode", "--url", &broker.url, "--", "sh", "-c", "echo [${PGSSLMODE-unset}]"]);
-    let worker = Process::start(work.envs(empty));
+    assert!(refused(work.envs(empty)).contains("FRESHQ_TENANT is empty"));
+    let worker = Process::start(work.env_remove("FRESHQ_TENANT"));
     worker.has_printed("[]").await;
     assert!(worker.output().contains("INFO"));
 }

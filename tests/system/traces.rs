@@ -42,7 +42,8 @@ async fn a_traceparent_comes_back_as_it_was_pushed() {
     assert!(messages[..5].iter().all(|message| message.traceparent() == sent.parse::<Traceparent>().ok()));
     assert_eq!([messages[5].trace_id.as_deref(), messages[6].trace_id.as_deref()], [Some("its own"), None]);
 
-    let once = Process::start(&mut worker(&broker, &[], r#"echo "$(cat) has ${TRACEPARENT-none}""#));
+    let once =
+        Process::start(worker(&broker, &[], r#"echo "$(cat) has ${TRACEPARENT-none}""#).env("TRACEPARENT", &sent));
     once.has_printed("7 has none").await;
     assert!(once.output().contains(&format!("1 has {sent}")) && once.output().contains("6 has none"));
     drop(once);
@@ -77,10 +78,11 @@ async fn the_spans_of_broker_and_worker_join_the_producers_trace() {
     let mut worker = Process::start(worker(&broker, &[], r#"echo "within $TRACEPARENT.""#).envs(variables));
     worker.has_printed("within").await;
     worker.stop(Signal::TERM).await;
+    run(broker.cli(&["push", "other"]).arg(file("1").path()).env("TRACEPARENT", traceparent(PRODUCERS_SPAN)));
     broker.process.stop(Signal::TERM).await;
 
     let spans = spans.lock();
-    assert!(spans.len() == 3 && spans.iter().all(|span| span["traceId"] == TRACE), "{spans:?}");
+    assert!(spans.len() == 4 && spans.iter().all(|span| span["traceId"] == TRACE), "{spans:?}");
     let [push, wait, process] = ["POST /api/v1/push", "wait q", "process q"]
         .map(|name| spans.iter().find(|span| span["name"] == name).unwrap());
     assert_eq!(push["parentSpanId"], PRODUCERS_SPAN);

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use freshq_protocol::ErrorReply;
+use freshq_protocol::{ErrorReply, OUTAGE_HEADER, Traceparent};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Certificate, ClientBuilder, Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -37,6 +37,7 @@ pub(crate) struct Request<'a> {
     body: Bytes,
     timeout: Duration,
     is_repeatable: bool,
+    traceparent: Option<Traceparent>,
 }
 
 pub(crate) struct Reply<T> {
@@ -88,6 +89,7 @@ impl Client {
             body: Bytes::new(),
             timeout: USUAL_TIMEOUT,
             is_repeatable: true,
+            traceparent: None,
         }
     }
 }
@@ -109,6 +111,10 @@ impl Request<'_> {
 
     pub(crate) fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    pub(crate) fn traceparent(self, traceparent: Option<Traceparent>) -> Self {
+        Self { traceparent, ..self }
     }
 
     /// If its outcome is unknown, it is not sent to another broker.
@@ -150,10 +156,16 @@ impl Request<'_> {
     }
 
     async fn send_to<T: DeserializeOwned>(&self, base: &Url) -> Result<Reply<T>> {
-        let request = self.client.http.request(self.method.clone(), self.url_at(base));
+        let mut request = self.client.http.request(self.method.clone(), self.url_at(base));
+        if let Some(traceparent) = self.traceparent {
+            request = request.header("traceparent", traceparent.to_string());
+        }
         let request = request.headers(self.client.headers.clone()).body(self.body.clone()).timeout(self.timeout);
         let response = request.send().await?;
         let began_at = Instant::now();
+        if response.headers().contains_key(OUTAGE_HEADER) {
+            return Err(Error::Unknown("the database is not available".to_owned()));
+        }
         let status = response.status();
         let retry_after = retry_after(response.headers());
         let body = response.bytes().await?;

@@ -176,8 +176,12 @@ impl Client {
         struct PushRequest<'a> {
             items: Vec<Item<'a>>,
         }
-        let items = messages.into_iter().map(|message| message.item(queue)).collect();
-        self.request(Method::POST, &["push"]).json(&PushRequest { items }).send().await
+        let messages = Vec::from_iter(messages);
+        // The request belongs to a trace only if all its messages do.
+        let first = messages.first().and_then(|message| message.traceparent);
+        let traceparent = first.filter(|_| messages.iter().all(|message| message.traceparent == first));
+        let items = messages.iter().map(|message| message.item(queue)).collect();
+        self.request(Method::POST, &["push"]).traceparent(traceparent).json(&PushRequest { items }).send().await
     }
 
     /// Empty if nothing came in time.

@@ -14,7 +14,7 @@ use crate::background;
 use crate::context::{Resources, Settings};
 use crate::error::{Error, Result};
 use crate::failures::FailureLog;
-use crate::group::{Settle, Settled, Terms};
+use crate::group::{Settle, Settled};
 use crate::memory::Memory;
 use crate::model::{
     DeadLetterFilter, EarlierTimer, GroupId, IfMissing, Lease, NewQueue, Queue, QueueId, Schedule, TimerChange,
@@ -32,7 +32,7 @@ use crate::ops::transaction::{Transacted, Transaction};
 use crate::ops::{self, Delivery};
 use crate::session::Session;
 use crate::stats::Stats;
-use crate::storage::{SeekTarget, Storage, StorageError};
+use crate::storage::{SeekTarget, Storage};
 
 /// How often a new session is tried for, and a waiting pop tries again, while the storage is away.
 const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -103,26 +103,17 @@ impl Engine {
         ops::receipts::move_messages(&self.session()?, request).await
     }
 
-    /// Gives none if nothing came in time. Dropping it hands back what it took.
-    ///
-    /// A waiting pop waits through an outage too, and does not fail for one, since many consumers end at an error.
+    /// Gives none if nothing came in time, and dropping it hands back what it took. It fails with an error that it
+    /// [can wait out](Pop::can_wait_out) only once its wait is over.
     pub async fn pop(&self, pop: &Pop<'_>) -> Result<Option<Delivery>> {
         let deadline = Instant::now() + pop.wait;
         loop {
             let error = match ops::pop::pop(&self.last_session(), pop, deadline).await {
-                Err(error) if !pop.wait.is_zero() && error.is_passing() => error,
+                Err(error) if pop.can_wait_out(&error) && Instant::now() < deadline => error,
                 outcome => return outcome,
             };
-            // Messages may have been completed without reaching anyone, and the consumer should know.
-            if matches!(pop.terms, Terms::AutoAck) && matches!(error, Error::Storage(StorageError::Interrupted(_))) {
-                return Err(error);
-            }
-            self.stats().complain("a waiting pop cannot be served", &error);
             let pause = sleep_until(deadline.min(Instant::now() + RETRY_EVERY));
-            let is_stopping = self.resources.stopping.run_until_cancelled(pause).await.is_none();
-            if is_stopping || Instant::now() >= deadline {
-                return Ok(None);
-            }
+            self.resources.stopping.run_until_cancelled(pause).await.ok_or(error)?;
         }
     }
 

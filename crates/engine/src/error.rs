@@ -49,11 +49,6 @@ impl Error {
         }
     }
 
-    /// Whether the storage is away, or something in it is locked.
-    pub(crate) fn is_passing(&self) -> bool {
-        self.is_outage() || self.is_contention() || matches!(self, Self::Contended)
-    }
-
     /// Whether nothing was applied because of another writer, so that reading again and retrying may work.
     pub(crate) fn is_contention(&self) -> bool {
         matches!(self, Self::Storage(StorageError::Conflict | StorageError::Locked))

@@ -26,5 +26,8 @@ pub use traceparent::Traceparent;
 /// The partition of a message that names none.
 pub const DEFAULT_PARTITION: &str = "Default";
 
+/// A pop that has waited in vain for the database ends with a 204 that has this header.
+pub const OUTAGE_HEADER: &str = "freshq-outage";
+
 /// The group of a consumer that names none.
 pub const QUEUE_MODE: &str = "__QUEUE_MODE__";

@@ -43,9 +43,10 @@ fn command_for(runner: &Runner, Traced { message, traceparent }: &Traced) -> Com
         ("FRESHQ_CREATED_AT", &message.created_at.to_string()),
         ("FRESHQ_TRACE_ID", &message.trace_id.clone().unwrap_or_default()),
     ]);
+    // The worker's own variables belong to another trace.
+    command.env_remove("TRACEPARENT").env_remove("TRACESTATE");
     if let Some(traceparent) = traceparent {
-        // The worker's own state belongs to another trace.
-        command.env("TRACEPARENT", traceparent.to_string()).env_remove("TRACESTATE");
+        command.env("TRACEPARENT", traceparent.to_string());
     }
     command
 }

@@ -89,24 +89,31 @@ async fn brokers_follow_a_promotion_and_forget_the_commits_that_it_lost() {
 
 #[tokio::test]
 async fn brokers_forget_the_asynchronous_commits_that_the_crash_of_one_process_lost() {
-    let postgres = Postgres::start("");
-    let mut broker = Broker::start(&postgres.url(), "").await;
-    broker.push_id("q", "kept").await;
+    let postgres = Postgres::start("autovacuum = off\nbgwriter_lru_maxpages = 0");
+    let mut first = Broker::start(&postgres.url(), "").await;
+    first.pop("q", "").await;
+    first.push_id("q", "kept").await;
     postgres.set("synchronous_commit", "off").await;
+    eventually("it is off", async || postgres.sql("show synchronous_commit").await == "off").await;
     let started_at = postgres.sql("select pg_postmaster_start_time()").await;
     let wal_writer = postgres.sql("select pid from pg_stat_activity where backend_type = 'walwriter'").await;
     let wal_writer = Pid::from_raw(wal_writer.parse().unwrap()).unwrap();
     kill_process(wal_writer, Signal::STOP).unwrap();
-    broker.push_id("q", "lost").await;
+    first.push_id("q", "lost").await;
+    first.process.signal(Signal::STOP);
     kill_process(wal_writer, Signal::KILL).unwrap();
     eventually("it has recovered", async || postgres.log().matches("ready to accept connections").count() == 2).await;
     assert_eq!(postgres.sql("select pg_postmaster_start_time()").await, started_at);
 
-    broker.process.has_printed("connected to the database again").await;
-    broker.ready().await;
-    let is_lost = postgres.sql("select count(*) from freshq.segments").await == "1";
-    assert_eq!(broker.push_id("q", "lost").await, if is_lost { "queued" } else { "duplicate" });
-    assert_eq!(payloads(&broker.pop("q", "").await), json!(["kept", "lost"]));
+    Broker::start(&postgres.url(), "").await.push_id("q", "in its place").await;
+    first.process.signal(Signal::CONT);
+    first.ready().await;
+    assert_eq!(payloads(&first.pop("q", "").await), json!(["kept", "in its place"]));
+
+    let blind_to_a_crash = "select string_agg(proname, ' ' order by proname) from pg_proc
+        where pronamespace = 'freshq'::regnamespace and prosrc like '%pg_postmaster_start_time%'
+            and proname <> 'current_epoch'";
+    assert_eq!(postgres.sql(blind_to_a_crash).await, "changes write", "only release 1's functions may be");
 }
 
 #[tokio::test]

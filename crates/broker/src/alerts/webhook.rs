@@ -66,7 +66,7 @@ impl<'a> Webhook<'a> {
         }
     }
 
-    /// Says whether an alert has left the queue.
+    /// Says whether to go on with another at once.
     async fn send_next(&self) -> Result<bool> {
         let alerts = self.services.store.alerts();
         let Some(alert) = alerts.take(REQUEST_TIMEOUT * 3 / 2).await? else { return Ok(false) };
@@ -75,7 +75,7 @@ impl<'a> Webhook<'a> {
             Err(Failure::NotTaken { cause, retry_after_seconds }) if alert.age_seconds < GIVE_UP_SECONDS => {
                 self.services.engine.stats().complain("the alert webhook failed", &cause);
                 alerts.postpone(&alert, retry_delay(&alert, retry_after_seconds)).await?;
-                return Ok(false);
+                return Ok(retry_after_seconds == 0.0);
             }
             Err(error) => tracing::error!(%error, alert = alert.body, "an alert is dropped"),
         }

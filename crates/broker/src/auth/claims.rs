@@ -11,7 +11,7 @@ pub(super) type Claims = Map<String, Value>;
 
 pub(super) struct ClaimNames {
     tenant: String,
-    roles: Vec<String>,
+    role: Option<String>,
     role_prefix: String,
 }
 
@@ -19,7 +19,7 @@ impl ClaimNames {
     pub(super) fn new(auth: &AuthConfig) -> Self {
         Self {
             tenant: auth.tenant_claim().to_owned(),
-            roles: auth.role_claim.clone().map_or_else(|| vec!["role".into(), "roles".into()], |name| vec![name]),
+            role: auth.role_claim.clone(),
             role_prefix: auth.role_prefix.clone(),
         }
     }
@@ -28,10 +28,16 @@ impl ClaimNames {
         let tenant = find(claims, &self.tenant).map(Uuid::deserialize).transpose();
         let tenant = tenant.map_err(|_| format!("its {} claim is not a UUID", self.tenant))?;
         let subject = claims.get("sub").and_then(Value::as_str).map(str::to_owned);
-        let names = self.roles.iter().flat_map(|name| strings(claims, name));
-        let roles = names.filter_map(|name| Role::named(name.strip_prefix(&self.role_prefix)?));
+        let names = self.role.as_ref().map_or_else(|| usual_roles(claims), |path| strings(claims, path));
+        let roles = names.into_iter().filter_map(|name| Role::named(name.strip_prefix(&self.role_prefix)?));
         Ok(Caller::with_token(tenant, subject, roles.collect()))
     }
+}
+
+/// `roles` if it is an array, and `role` if it is a string.
+fn usual_roles(claims: &Claims) -> Vec<&str> {
+    let listed = claims.get("roles").and_then(Value::as_array).into_iter().flatten();
+    listed.chain(claims.get("role")).filter_map(Value::as_str).collect()
 }
 
 /// A dot leads into an object, as in `realm_access.roles`, or is part of a name, as in `https://example.com/roles`.

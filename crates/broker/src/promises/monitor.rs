@@ -46,6 +46,7 @@ struct GroupGate {
 
 impl<'a> Monitor<'a> {
     pub(crate) fn new(promises: &'a Promises, gatekeeper: &'a Gatekeeper, hears_wakeups: bool) -> Self {
+        // The first round is a second away, and until then this broker must not take the whole of a shared limit.
         share_limits(promises, gatekeeper);
         Self {
             promises,

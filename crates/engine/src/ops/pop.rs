@@ -18,6 +18,7 @@ use crate::group::{Group, PopLimits, Terms};
 use crate::model::Subscription;
 use crate::retry::GIVE_UP_AFTER;
 use crate::session::Session;
+use crate::storage::StorageError;
 
 /// When a pop first finds nothing, it reads the journal unless the last look at that is younger than this.
 const EMPTY_IS_TRUE_FOR: Duration = Duration::from_millis(100);
@@ -45,6 +46,15 @@ pub struct Pop<'a> {
 }
 
 impl Pop<'_> {
+    /// Whether it waits, and the error is an outage or a lock, which may pass and has cost it nothing.
+    pub fn can_wait_out(&self, error: &Error) -> bool {
+        // Messages may have been completed without reaching anyone, and the consumer should know.
+        let may_have_lost_some =
+            matches!(self.terms, Terms::AutoAck) && matches!(error, Error::Storage(StorageError::Interrupted(_)));
+        let may_pass = error.is_outage() || matches!(error, Error::Contended);
+        !self.wait.is_zero() && may_pass && !may_have_lost_some
+    }
+
     fn unordered_messages(&self) -> usize {
         self.wanted.messages().min(self.most_unordered.unwrap_or(usize::MAX))
     }

@@ -107,7 +107,8 @@ impl Pool {
     pub(super) async fn take(self: &Arc<Self>, class: Class) -> StorageResult<Taken> {
         let _waiter = Waiter::new(&self.waiting);
         let none_came_free = || StorageError::Unreachable("no connection came free in time".to_owned());
-        let limit = LONGEST_WAIT_FOR_A_CONNECTION.saturating_add(self.target.time_to_pass_silent_hosts());
+        let limit =
+            LONGEST_WAIT_FOR_A_CONNECTION.max(self.target.longest_connect().saturating_add(PAUSE_AFTER_REFUSAL));
         timeout(limit, self.wait_for_one(class)).await.map_err(|_| none_came_free())?
     }
 

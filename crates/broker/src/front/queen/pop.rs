@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use freshq_engine::model::{PartitionId, Selector, Subscription};
 use freshq_engine::{Delivered, Delivery, Pop, PopLimits, Run, Source, Terms, in_proportion_to};
-use freshq_protocol::{Figures, PopQuery, QUEUE_MODE, Time, limits};
+use freshq_protocol::{Figures, OUTAGE_HEADER, PopQuery, QUEUE_MODE, Time, limits};
 use hyper::StatusCode;
+use hyper::header::HeaderValue;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -63,16 +64,29 @@ pub(super) async fn pop(call: Call) -> Result<Reply> {
         return Ok(json_reply(StatusCode::BAD_REQUEST, &body));
     };
     let pop = request(&call, &query, source)?;
-    let Some(delivery) = call.services.engine.pop(&pop).await? else {
-        let mut empty = Reply::default();
-        *empty.status_mut() = StatusCode::NO_CONTENT;
-        return Ok(empty);
+    let delivery = match call.services.engine.pop(&pop).await {
+        Ok(Some(delivery)) => delivery,
+        Ok(None) => return Ok(empty()),
+        // Queen's clients end their consumer at a 503. Ours, which send heartbeats, go on to another broker.
+        Err(error) if pop.can_wait_out(&error) && query.heartbeats != Some(true) => {
+            call.services.engine.stats().complain("a waiting pop could not be served", &error);
+            let mut reply = empty();
+            reply.headers_mut().insert(OUTAGE_HEADER, HeaderValue::from_static("true"));
+            return Ok(reply);
+        }
+        Err(error) => return Err(error.into()),
     };
     if let Some(tracer) = &call.services.tracer {
         spans::record_waits(tracer, pop.group, &delivery);
     }
     let reply = render(&pop, &delivery, query.autopilot == Some(true));
     Ok(holding(reply, Some(delivery.room)))
+}
+
+fn empty() -> Reply {
+    let mut empty = Reply::default();
+    *empty.status_mut() = StatusCode::NO_CONTENT;
+    empty
 }
 
 /// Queen's clients take any error with that word in it for the end of their wait, and pop again at once.

@@ -109,9 +109,9 @@ impl Target {
         })
     }
 
-    /// How long it can take to get to the last host, if all others are silent.
-    pub(crate) fn time_to_pass_silent_hosts(&self) -> Duration {
-        self.time_limit.saturating_mul(self.hosts.len() as u32 - 1)
+    /// How long [`connect`](Self::connect) takes if all hosts are silent.
+    pub(crate) fn longest_connect(&self) -> Duration {
+        self.time_limit.saturating_mul(self.hosts.len() as u32)
     }
 
     pub(crate) async fn connect(&self) -> StorageResult<Opened> {

@@ -55,6 +55,8 @@ const HONOURED: &[Parameter] = &[
     only("load_balance_hosts", "PGLOADBALANCEHOSTS", &["disable", "random"]),
     only("channel_binding", "PGCHANNELBINDING", &["disable", "prefer", "require"]),
     only("sslmode", "PGSSLMODE", &["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]),
+    // The old way to say sslmode=require.
+    all("requiressl", "PGREQUIRESSL"),
     only("sslnegotiation", "PGSSLNEGOTIATION", &["postgres", "direct"]),
     all("sslrootcert", "PGSSLROOTCERT"),
     all("sslcert", "PGSSLCERT"),
@@ -76,7 +78,6 @@ const WITHOUT_EFFECT: &[Parameter] = &[
     only("gssencmode", "PGGSSENCMODE", &["disable", "prefer"]),
     only("min_protocol_version", "PGMINPROTOCOLVERSION", &["3.0"]),
     only("replication", "", &["false", "off", "no", "0"]),
-    only("requiressl", "PGREQUIRESSL", &["0"]),
     // Supabase adds these two for other programs. A connection finds out by itself whether it leads to a pooler.
     all("pgbouncer", ""),
     all("supa", ""),
@@ -142,13 +143,15 @@ impl Parameters {
         if self.0.contains_key(parameter.key) {
             return Ok(());
         }
-        match parameter.support {
+        let value = match parameter.support {
+            Support::All => value,
+            Support::Only(values) => *values
+                .iter()
+                .find(|allowed| allowed.eq_ignore_ascii_case(value))
+                .ok_or_else(|| format!("for freshq, {name} must be one of: {}", values.join(", ")))?,
             Support::None => return Err(format!("freshq does not support {name}")),
-            Support::Only(values) if !values.contains(&value) => {
-                return Err(format!("for freshq, {name} must be one of: {}", values.join(", ")));
-            }
-            Support::All | Support::Only(_) => _ = self.0.insert(parameter.key, value.to_owned()),
-        }
+        };
+        self.0.insert(parameter.key, value.to_owned());
         Ok(())
     }
 }

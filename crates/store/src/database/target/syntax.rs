@@ -44,10 +44,12 @@ fn of_url(url: &str) -> Result<Vec<Pair>, String> {
     encoded.into_iter().map(|(key, value)| Ok(Pair { key: decode(key)?, value: decode(value)? })).collect()
 }
 
-/// An @ may stand in a parameter, as in `?user=app@server`, and a ? in a password.
+/// An @ may stand in a parameter, as in `db:5432/app?user=app@server`, and a ? in a password, as in `app:a/b?c@db`.
 fn ends_in_a_query(text: &str) -> bool {
-    let first_key = || Some(text.split_once('/')?.1.split_once('?')?.1.split_once('=')?.0);
-    first_key().is_some_and(is_keyword)
+    let Some((addresses, rest)) = text.split_once('/') else { return false };
+    let has_port_or_none = |address| host_and_port(address).1.bytes().all(|byte| byte.is_ascii_digit());
+    let first_key = rest.split_once('?').and_then(|(_, query)| query.split_once('='));
+    addresses.split(',').all(has_port_or_none) && first_key.is_some_and(|(key, _)| is_keyword(key))
 }
 
 fn host_and_port(address: &str) -> (&str, &str) {
@@ -116,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_password_and_a_parameter_may_hold_each_others_delimiters() {
-        assert_eq!(read("postgres://u:a/b?c:#@h/d"), "user=u|password=a/b?c:#|host=h|dbname=d");
+        assert_eq!(read("postgres://u:a/b?c=:#@h/d"), "user=u|password=a/b?c=:#|host=h|dbname=d");
         assert_eq!(read("postgres://h/d?user=app@server"), "host=h|dbname=d|user=app@server");
     }
 

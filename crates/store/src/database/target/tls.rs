@@ -45,7 +45,8 @@ impl Tls {
 
     pub(super) fn new(parameters: &Parameters, environment: &Environment) -> Result<Self, String> {
         let trusts_system = parameters.get("sslrootcert") == Some("system");
-        let mode = match parameters.get("sslmode").unwrap_or("prefer") {
+        let default_mode = if parameters.get("requiressl") == Some("1") { "require" } else { "prefer" };
+        let mode = match parameters.get("sslmode").unwrap_or(default_mode) {
             "disable" if trusts_system => return Err("sslrootcert=system cannot go with sslmode=disable".to_owned()),
             "disable" => return Ok(Self::off()),
             // Anyone can get a certificate from a public authority, so its name must be checked.

@@ -85,7 +85,7 @@ impl Serve {
         let mut config = self.into_config()?;
         let listener = listen(config.listen)?;
         let stop = signals::stop_token()?;
-        let scheme = if config.tls_cert.is_some() { "https" } else { "http" };
+        let is_encrypted = config.tls_cert.is_some();
         let exporter = Exporter::start("freshq").await;
         let mut private_database = None;
         let start = async {
@@ -95,8 +95,13 @@ impl Serve {
             Broker::connect(config, exporter.as_ref().map(Exporter::tracer)).await
         };
         let Some(broker) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-        let url = format!("{scheme}://{}", listener.local_addr()?);
-        let url_flag = if url == "http://127.0.0.1:6632" { String::new() } else { format!(" --url {url}") };
+        let address = listener.local_addr()?;
+        let url = format!("{}://{address}", if is_encrypted { "https" } else { "http" });
+        let url_flag = match url.as_str() {
+            "http://127.0.0.1:6632" => String::new(),
+            _ if is_encrypted => format!(" --url https://NAME_IN_CERTIFICATE:{}", address.port()),
+            _ => format!(" --url {url}"),
+        };
         output::print(format!(
             "freshq is serving at {url}, where the dashboard is too. Try:\n  \
              echo '{{\"hello\":\"world\"}}' | freshq push demo{url_flag}\n  freshq tail demo --from-start{url_flag}"

@@ -1,15 +1,21 @@
 //! Every setting of a broker, as the config file spells it.
 
+mod http;
+mod limit;
+mod period;
+mod upkeep;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use freshq_admission::Settings;
 use freshq_store::{Environment, Target};
 use serde::Deserialize;
-use uuid::Uuid;
 
+use self::http::HttpConfig;
+pub(crate) use self::limit::Limit;
+pub(crate) use self::upkeep::UpkeepConfig;
 use crate::auth::{AuthConfig, Verifier};
 
 /// The settings of a broker. It has no `Debug`, since it holds secrets.
@@ -193,127 +199,4 @@ pub enum AlertFormat {
 pub(crate) enum StartMode {
     New,
     All,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct HttpConfig {
-    pub(crate) max_connections: usize,
-    pub(crate) max_parked_pops: usize,
-    /// For each of the engine's purposes: pushes, replies and so on.
-    pub(crate) buffer_mb: usize,
-    /// For a request's head, which also ends an idle connection, for its body, and for a reply that is not being read.
-    #[serde(with = "humantime_serde")]
-    pub(crate) read_timeout: Duration,
-}
-
-impl Default for HttpConfig {
-    fn default() -> Self {
-        // Many balancers keep an idle connection for 60 s, and fail a request if the broker closes it just then.
-        let read_timeout = Duration::from_secs(75);
-        Self { max_connections: 20_000, max_parked_pops: 15_000, buffer_mb: 128, read_timeout }
-    }
-}
-
-impl HttpConfig {
-    fn check(&self) -> Result<()> {
-        ensure!((1..=1_000_000).contains(&self.max_connections), "http.max_connections must be from 1 to a million");
-        ensure!(self.max_parked_pops <= 1_000_000, "http.max_parked_pops must be at most a million");
-        ensure!((64..=65_536).contains(&self.buffer_mb), "http.buffer_mb must be from 64, the largest body, to 65536");
-        check_period("http.read_timeout", self.read_timeout)
-    }
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct UpkeepConfig {
-    #[serde(with = "humantime_serde")]
-    pub(crate) retention_every: Duration,
-    #[serde(with = "humantime_serde")]
-    pub(crate) statistics_every: Duration,
-    #[serde(with = "humantime_serde")]
-    pub(crate) history_every: Duration,
-    #[serde(with = "humantime_serde")]
-    pub(crate) history_kept: Duration,
-    #[serde(with = "humantime_serde")]
-    pub(crate) dedup_purge_every: Duration,
-    #[serde(with = "humantime_serde")]
-    pub(crate) idle_partitions_every: Duration,
-    #[serde(with = "humantime_serde")]
-    pub(crate) idle_partitions_kept: Duration,
-    /// The `rates` and `sizes` lines.
-    #[serde(with = "humantime_serde")]
-    pub(crate) log_every: Duration,
-}
-
-impl Default for UpkeepConfig {
-    fn default() -> Self {
-        Self {
-            retention_every: Duration::from_secs(5),
-            statistics_every: Duration::from_secs(10),
-            history_every: Duration::from_secs(60),
-            history_kept: Duration::from_hours(7 * 24),
-            dedup_purge_every: Duration::from_secs(10),
-            idle_partitions_every: Duration::from_secs(60),
-            idle_partitions_kept: Duration::from_hours(30 * 24),
-            log_every: Duration::from_secs(10),
-        }
-    }
-}
-
-impl UpkeepConfig {
-    fn check(&self) -> Result<()> {
-        check_period("upkeep.retention_every", self.retention_every)?;
-        check_period("upkeep.statistics_every", self.statistics_every)?;
-        check_period("upkeep.history_every", self.history_every)?;
-        check_period("upkeep.history_kept", self.history_kept)?;
-        check_period("upkeep.dedup_purge_every", self.dedup_purge_every)?;
-        check_period("upkeep.idle_partitions_every", self.idle_partitions_every)?;
-        check_period("upkeep.idle_partitions_kept", self.idle_partitions_kept)?;
-        check_period("upkeep.log_every", self.log_every)
-    }
-}
-
-fn check_period(name: &str, period: Duration) -> Result<()> {
-    let allowed = Duration::from_millis(10)..=Duration::from_hours(10 * 366 * 24);
-    ensure!(allowed.contains(&period), "{name} must be from 10 ms to 10 years");
-    Ok(())
-}
-
-/// A rate limit on pushed messages.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Limit {
-    /// Left out, each tenant has this limit to itself.
-    pub(crate) tenant: Option<Uuid>,
-    /// Left out, the tenant's queues share the limit. With `*`, each has it to itself.
-    pub(crate) queue: Option<String>,
-    /// Whether all brokers share it. Otherwise each has it to itself.
-    #[serde(default)]
-    pub(crate) shared: bool,
-    refill_per_second: f64,
-    max_tokens: Option<u64>,
-    ring_capacity: Option<usize>,
-    #[serde(default, with = "humantime_serde")]
-    max_wait: Option<Duration>,
-    failure_threshold: Option<f64>,
-    #[serde(default, with = "humantime_serde")]
-    recovery_timeout: Option<Duration>,
-    half_open_probes: Option<u16>,
-}
-
-impl Limit {
-    pub(crate) fn settings(&self) -> Settings {
-        let library = Settings::default();
-        Settings {
-            refill_per_second: self.refill_per_second,
-            max_tokens: self.max_tokens.unwrap_or(((2.0 * self.refill_per_second) as u64).clamp(1, 1_000_000_000)),
-            ring_capacity: self.ring_capacity.unwrap_or(library.ring_capacity),
-            max_wait: self.max_wait.unwrap_or(Duration::from_secs(1)),
-            failure_threshold: self.failure_threshold.unwrap_or(library.failure_threshold),
-            // A breaker that stayed open for long would leave healthy workers idle.
-            recovery_timeout: self.recovery_timeout.unwrap_or(Duration::from_millis(500)),
-            half_open_probes: self.half_open_probes.unwrap_or(library.half_open_probes),
-        }
-    }
 }

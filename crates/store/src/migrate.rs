@@ -39,6 +39,14 @@ const PREPARE: &str = "
         end if;
     end $$";
 
+/// Autovacuum gives way only to a lock that has waited for a second, which is longer than the timeout below. So the
+/// tables that migration 15 alters, and on which a vacuum takes long, are altered first. No broker waits for that.
+/// `lock table` would not do, because it leaves out the table in which PostgreSQL keeps large values.
+const INTERRUPT_AUTOVACUUM: &str = "
+    alter table freshq.segments set (autovacuum_vacuum_cost_delay = 0);
+    alter table freshq.spent_hashes set (autovacuum_vacuum_cost_delay = 0);
+    alter table freshq.staged set (autovacuum_vacuum_cost_delay = 0)";
+
 /// Migration 5 locks the journal and migration 10 the heads, but commits take them the other way round, so under load an
 /// upgrade through both would never get its second lock. It therefore starts with every lock that the two will need, in
 /// the order of commits. A reader may take tables in another order. Then the timeout ends the try, and another follows.
@@ -85,6 +93,7 @@ async fn apply_missing(client: &mut Client) -> StorageResult<()> {
     // A new database has no tables to lock, and no brokers that use them.
     let is_new_database = applied.is_empty();
     if !is_new_database && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
+        transaction.batch_execute(INTERRUPT_AUTOVACUUM).await.map_err(classify)?;
         transaction.batch_execute(LOCK_ALL_AT_THE_START).await.map_err(classify)?;
     }
     for (version, sql) in (1..).zip(MIGRATIONS) {

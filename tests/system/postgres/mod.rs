@@ -9,7 +9,9 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::support::{Broker, Postgres, Process, eventually, free_port, freshq, payloads, refused, start, start_with};
+use crate::support::{
+    Broker, Postgres, Process, SLOW_AUTOVACUUM, eventually, free_port, freshq, payloads, refused, start, start_with,
+};
 
 /// Why a broker does not start on that database.
 fn refusal(variables: &[(&str, &str)], url: &str) -> String {
@@ -139,4 +141,23 @@ async fn upkeep_goes_on_under_a_publication_of_all_tables() {
         where relnamespace = 'freshq'::regnamespace and relkind = 'r' and relreplident <> 'f'
             and not exists (select from pg_index where indrelid = c.oid and indisprimary)";
     assert_eq!(postgres.sql(without_identity).await, "");
+}
+
+/// With PostgreSQL's own pauses, vacuum frees less in a second than a busy queue writes.
+#[tokio::test]
+async fn the_space_of_deleted_messages_is_freed_however_slow_autovacuum_is_set() {
+    let postgres = Postgres::start(SLOW_AUTOVACUUM);
+    let broker = Broker::start(&postgres.url(), "[upkeep]\nretention_every = '50ms'").await;
+    // Otherwise the migration's changes to the catalog would keep all workers busy.
+    postgres.sql("vacuum analyze").await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let incompressible: String = (0..10 << 20).map(|_| random.alphanumeric()).collect();
+    broker.push("q", "p", [incompressible]).await;
+    let is_large = "select pg_total_relation_size('freshq.segments') > 5e6";
+    assert_eq!(postgres.sql(is_large).await, "t");
+
+    broker.configure("q", json!({"retentionSeconds": 1})).await;
+    eventually("it is deleted", async || postgres.sql("select count(*) from freshq.segments").await == "0").await;
+    postgres.set("autovacuum", "on").await;
+    eventually("its space is freed", async || postgres.sql(is_large).await == "f").await;
 }

@@ -2,10 +2,14 @@
 
 use serde_json::json;
 
-use crate::support::{Broker, Postgres, eventually, file, freshq, payloads, run};
+use crate::support::{Broker, Postgres, SLOW_AUTOVACUUM, eventually, file, freshq, payloads, run};
 
 async fn restore() -> Postgres {
-    let postgres = Postgres::start("");
+    restore_with("").await
+}
+
+async fn restore_with(settings: &str) -> Postgres {
+    let postgres = Postgres::start(settings);
     let dump = std::fs::File::open(file(include_bytes!("database.dump"))).unwrap();
     run(postgres
         .client_program("pg_restore")
@@ -94,6 +98,22 @@ async fn the_upgrade_lets_a_commit_that_is_under_way_finish() {
     eventually("it waits for the heads first", async || postgres.sql(waits_without_the_journal).await == "t").await;
     commit.batch_execute("insert into freshq.journal default values; commit").await.unwrap();
     broker.ready().await;
+}
+
+/// On a busy database, autovacuum is at work on the segments for most of the time.
+#[tokio::test]
+async fn the_upgrade_does_not_wait_for_an_autovacuum_of_the_segments_to_end() {
+    let postgres = restore_with(SLOW_AUTOVACUUM).await;
+    postgres.sql("vacuum analyze").await;
+    let dead_rows = "begin;
+        insert into freshq.segments values (0, 1, now(), 1, 1, '', convert_to(repeat('x', 20 << 20), 'UTF8'));
+        rollback";
+    postgres.sql(dead_rows).await;
+    postgres.set("autovacuum", "on").await;
+    let is_vacuumed = "select count(*) from pg_stat_progress_vacuum
+        where relid = (select reltoastrelid from pg_class where oid = 'freshq.segments'::regclass)";
+    eventually("autovacuum has begun", async || postgres.sql(is_vacuumed).await == "1").await;
+    begin_upgrade(&postgres).ready().await;
 }
 
 /// A reader may lock the groups and then the heads. If the upgrade held the heads while it ran a migration and only

@@ -15,7 +15,7 @@ pub(crate) use broker::{Broker, Process, freshq};
 #[allow(unused_imports)]
 pub(crate) use certificates::Certificates;
 pub(crate) use http::{Api, Reply, encode, payloads};
-pub(crate) use postgres::Postgres;
+pub(crate) use postgres::{Postgres, SLOW_AUTOVACUUM};
 pub(crate) use proxy::Proxy;
 
 /// A broker on a database of its own.

@@ -17,6 +17,10 @@ pub(crate) struct Postgres {
     folder: TempDir,
 }
 
+/// Settings under which autovacuum, once it is turned on, comes at once and then pauses for each page.
+pub(crate) const SLOW_AUTOVACUUM: &str = "autovacuum = off\nautovacuum_naptime = 1\nautovacuum_max_workers = 10
+autovacuum_vacuum_cost_delay = 100\nautovacuum_vacuum_cost_limit = 1";
+
 impl Postgres {
     /// `settings` are lines of postgresql.conf.
     pub(crate) fn start(settings: &str) -> Self {

@@ -65,14 +65,16 @@ create or replace function freshq.push_now(
     select freshq.push(queue, payload, partition, transaction_id, tenant)
 $$;
 
--- Every message passes through these. With its usual pauses, autovacuum frees less than a busy queue writes, and they
--- grow in spite of retention. These locks are in no broker's way.
+-- What follows locks tables. If running brokers are in the way, this try ends and another follows.
+set local lock_timeout = '200ms';
+
+-- Messages and commits pass through these. With its usual pauses, autovacuum frees less than a busy queue writes, and
+-- they grow in spite of retention.
 alter table freshq.segments set (autovacuum_vacuum_cost_delay = 0);
 alter table freshq.spent_hashes set (autovacuum_vacuum_cost_delay = 0);
 alter table freshq.staged set (autovacuum_vacuum_cost_delay = 0);
-
--- What follows locks tables. If running brokers are in the way, this try ends and another follows.
-set local lock_timeout = '200ms';
+alter table freshq.journal set (autovacuum_vacuum_cost_delay = 0);
+alter table freshq.tallies set (autovacuum_vacuum_cost_delay = 0);
 
 -- Alerts keep their order within a group. Those of release 1 name none.
 alter table freshq.alerts add group_id int4;

@@ -39,13 +39,19 @@ const PREPARE: &str = "
         end if;
     end $$";
 
-/// Autovacuum gives way only to a lock that has waited for a second, which is longer than the timeout below. So the
-/// tables that migration 15 alters, and on which a vacuum takes long, are altered first. No broker waits for that.
+/// Migration 15 sets these options, but only under a short timeout, and autovacuum gives way only to a lock that has
+/// waited for `deadlock_timeout`. So an upgrade sets them first, with a longer one: these locks stop no read or write.
 /// `lock table` would not do, because it leaves out the table in which PostgreSQL keeps large values.
+/// A manual vacuum, or one against wraparound, does not give way. Then the timeout ends the try, and another follows.
 const INTERRUPT_AUTOVACUUM: &str = "
+    select set_config('lock_timeout', (setting::int8 + 1000)::text, true)
+        from pg_settings where name = 'deadlock_timeout';
     alter table freshq.segments set (autovacuum_vacuum_cost_delay = 0);
     alter table freshq.spent_hashes set (autovacuum_vacuum_cost_delay = 0);
-    alter table freshq.staged set (autovacuum_vacuum_cost_delay = 0)";
+    alter table freshq.staged set (autovacuum_vacuum_cost_delay = 0);
+    alter table freshq.journal set (autovacuum_vacuum_cost_delay = 0);
+    alter table freshq.tallies set (autovacuum_vacuum_cost_delay = 0)";
+const MIGRATION_THAT_TUNES_AUTOVACUUM: usize = 15;
 
 /// Migration 5 locks the journal and migration 10 the heads, but commits take them the other way round, so under load an
 /// upgrade through both would never get its second lock. It therefore starts with every lock that the two will need, in
@@ -92,8 +98,10 @@ async fn apply_missing(client: &mut Client) -> StorageResult<()> {
     }
     // A new database has no tables to lock, and no brokers that use them.
     let is_new_database = applied.is_empty();
-    if !is_new_database && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
+    if !is_new_database && applied.len() < MIGRATION_THAT_TUNES_AUTOVACUUM {
         transaction.batch_execute(INTERRUPT_AUTOVACUUM).await.map_err(classify)?;
+    }
+    if !is_new_database && applied.len() < MIGRATION_THAT_LOCKS_THE_JOURNAL {
         transaction.batch_execute(LOCK_ALL_AT_THE_START).await.map_err(classify)?;
     }
     for (version, sql) in (1..).zip(MIGRATIONS) {

@@ -93,8 +93,9 @@ async fn the_upgrade_lets_a_commit_that_is_under_way_finish() {
     let postgres = restore().await;
     let commit = postgres.hold("update freshq.heads set at = at").await;
     let mut broker = begin_upgrade(&postgres);
+    // The one lock that it may have on the journal keeps out vacuum, and no writer.
     let waits_without_the_journal = "select bool_or(relation = 'freshq.heads'::regclass and not granted)
-        and not bool_or(relation = 'freshq.journal'::regclass) from pg_locks";
+        and not bool_or(relation = 'freshq.journal'::regclass and mode <> 'ShareUpdateExclusiveLock') from pg_locks";
     eventually("it waits for the heads first", async || postgres.sql(waits_without_the_journal).await == "t").await;
     commit.batch_execute("insert into freshq.journal default values; commit").await.unwrap();
     broker.ready().await;
@@ -116,10 +117,20 @@ async fn the_upgrade_does_not_wait_for_an_autovacuum_of_the_segments_to_end() {
     begin_upgrade(&postgres).ready().await;
 }
 
+#[tokio::test]
+async fn the_upgrade_says_that_it_waits_for_a_manual_vacuum() {
+    let postgres = restore().await;
+    let vacuum = postgres.hold("lock table freshq.segments in share update exclusive mode").await;
+    let mut broker = begin_upgrade(&postgres);
+    eventually("it says why it waits", async || broker.process.output().contains("a vacuum")).await;
+    vacuum.batch_execute("commit").await.unwrap();
+    broker.ready().await;
+}
+
 /// A reader may lock the groups and then the heads. If the upgrade held the heads while it ran a migration and only
 /// then asked for the groups, it would often find such a reader in its way, and have to try again.
 #[tokio::test]
-async fn the_upgrade_has_all_its_locks_before_it_changes_anything() {
+async fn the_upgrade_has_all_its_locks_before_it_runs_a_migration() {
     let postgres = restore().await;
     let reader = postgres.hold("select from freshq.groups").await;
     let mut broker = begin_upgrade(&postgres);

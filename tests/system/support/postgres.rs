@@ -18,7 +18,7 @@ pub(crate) struct Postgres {
 }
 
 /// Settings under which autovacuum, once it is turned on, comes at once and then pauses for each page.
-pub(crate) const SLOW_AUTOVACUUM: &str = "autovacuum = off\nautovacuum_naptime = 1\nautovacuum_max_workers = 10
+pub(crate) const SLOW_AUTOVACUUM: &str = "autovacuum = off\nautovacuum_naptime = 1\nautovacuum_max_workers = 16
 autovacuum_vacuum_cost_delay = 100\nautovacuum_vacuum_cost_limit = 1";
 
 impl Postgres {

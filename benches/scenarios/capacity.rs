@@ -87,12 +87,22 @@ pub(crate) async fn tenfold() {
     }
 }
 
+const TURN: Duration = Duration::from_millis(250);
+
+/// Lets each load run alone for one turn. Loads that alternate this quickly meet the same noise on the machine.
+async fn take_turns(loads: &[Process]) {
+    for load in loads {
+        load.signal(Signal::CONT);
+        sleep(TURN).await;
+        load.signal(Signal::STOP);
+    }
+}
+
 /// Two brokers take turns, one with the usual cache for ids and one with a small one, until that has been given three
 /// and then four times the ids that it holds unpacked.
 pub(crate) async fn dedup() {
     const CACHE_MB: usize = 16;
     const UNPACKED_IDS: f64 = (CACHE_MB << 20) as f64 / 14.0;
-    const TURN: Duration = Duration::from_millis(250);
 
     let servers = [(); 2].map(|()| Postgres::start(ROOMY));
     let usual = Broker::start(&servers[0].url(), "").await;
@@ -103,11 +113,7 @@ pub(crate) async fn dedup() {
     for times in [2.5, 3.0, 3.5, 4.0] {
         let before = [pushed(&usual).await, pushed(&small).await];
         while pushed(&small).await < times * UNPACKED_IDS {
-            for load in &loads {
-                load.signal(Signal::CONT);
-                sleep(TURN).await;
-                load.signal(Signal::STOP);
-            }
+            take_turns(&loads).await;
         }
         println!(
             "up to {times} times the ids: {:.0}% of the speed, {} ids read back, {:.0} MB",
@@ -118,39 +124,60 @@ pub(crate) async fn dedup() {
     }
 }
 
-/// Prints a line for each period while `freshq bench` runs, and then its report.
-async fn watch(postgres: &Postgres, broker: &Broker, flags: &str, period: u64, mut after: impl AsyncFnMut(u64)) {
+/// Prints a line for each half minute while `freshq bench` runs, and then its report.
+pub(crate) async fn retention() {
+    const PERIOD: u64 = 30;
+
+    let (postgres, broker) = roomy("").await;
+    let flags = "--count 100M --partitions 1000 --retention 60s --dedup-window 60s";
     let mut load = Process::start(broker.cli(&["bench"]).args(flags.split(' ')));
-    for seconds in (1..).map(|periods| periods * period) {
-        let before = broker.metric("freshq_messages_completed_total").await;
-        sleep(Duration::from_secs(period)).await;
+    for seconds in (1..).map(|periods| periods * PERIOD) {
+        let before = completed(&broker).await;
+        sleep(Duration::from_secs(PERIOD)).await;
         if load.has_ended() {
             return println!("{}", load.output());
         }
-        let rate = (broker.metric("freshq_messages_completed_total").await - before) / period as f64;
+        let rate = (completed(&broker).await - before) / PERIOD as f64;
         let size = postgres.sql("select pg_database_size('app') / 1000000").await;
         println!(
             "{seconds:>4} s: {rate:>7.0} messages a second, database {size} MB, broker {:.0} MB",
-            megabytes(broker, "VmRSS")
+            megabytes(&broker, "VmRSS")
         );
-        after(seconds).await;
     }
 }
 
-pub(crate) async fn retention() {
-    let (postgres, broker) = roomy("").await;
-    watch(&postgres, &broker, "--count 100M --partitions 1000 --retention 60s --dedup-window 60s", 30, async |_| {})
-        .await;
+/// Two brokers take turns, each on its own database. One database holds a snapshot for five minutes of its load.
+pub(crate) async fn snapshot() {
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    let (_postgres, usual) = roomy("").await;
+    let (postgres, held) = roomy("").await;
+    let holder = postgres.connect("app").await;
+    let start_load =
+        |broker: &Broker| Process::start(broker.cli(&["bench", "--duration", "1h"]).args(SINGLE.split(' ')));
+    let loads = [&usual, &held].map(start_load);
+    let compare_a_minute = async |name: &str| {
+        let usual_before = completed(&usual).await;
+        let held_before = completed(&held).await;
+        for _ in 0..MINUTE.as_millis() / TURN.as_millis() {
+            take_turns(&loads).await;
+        }
+        let usual_rate = (completed(&usual).await - usual_before) / MINUTE.as_secs_f64();
+        let held_rate = (completed(&held).await - held_before) / MINUTE.as_secs_f64();
+        println!("{name}: {held_rate:.0} messages a second, {:.0}% of {usual_rate:.0}", 100.0 * held_rate / usual_rate);
+    };
+
+    compare_a_minute("the minute before").await;
+    holder.batch_execute("begin isolation level repeatable read; select txid_current()").await.unwrap();
+    for minute in 1..=5 {
+        compare_a_minute(&format!("minute {minute} of the snapshot")).await;
+    }
+    holder.batch_execute("commit").await.unwrap();
+    for minute in 1..=2 {
+        compare_a_minute(&format!("minute {minute} after it")).await;
+    }
 }
 
-/// Holds a snapshot from the first half minute on, for five minutes.
-pub(crate) async fn snapshot() {
-    let (postgres, broker) = roomy("").await;
-    let holder = postgres.connect("app").await;
-    let hold = async |seconds| match seconds {
-        30 => holder.batch_execute("begin isolation level repeatable read; select txid_current()").await.unwrap(),
-        330 => holder.batch_execute("commit").await.unwrap(),
-        _ => {}
-    };
-    watch(&postgres, &broker, &format!("{SINGLE} --duration 395s"), 30, hold).await;
+async fn completed(broker: &Broker) -> f64 {
+    broker.metric("freshq_messages_completed_total").await
 }

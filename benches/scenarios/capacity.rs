@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::processor::{SETTLING, Usage};
 use crate::support::{Broker, Postgres, Process, file, run, start};
-use crate::{ROOMY, megabytes, roomy};
+use crate::{ROOMY, completed, megabytes, roomy};
 
 pub(crate) const SINGLE: &str = "--batch 1 --producers 64 --partitions 1024 --pop-batch 100";
 
@@ -149,17 +149,18 @@ pub(crate) async fn retention() {
 /// Two brokers take turns, each on its own database. One database holds a snapshot for five minutes of its load.
 pub(crate) async fn snapshot() {
     const MINUTE: Duration = Duration::from_secs(60);
+    const TURNS_A_MINUTE: u128 = MINUTE.as_millis() / TURN.as_millis();
 
-    let (_postgres, usual) = roomy("").await;
-    let (postgres, held) = roomy("").await;
-    let holder = postgres.connect("app").await;
+    let (_usual_postgres, usual) = roomy("").await;
+    let (held_postgres, held) = roomy("").await;
+    let holder = held_postgres.connect("app").await;
     let start_load =
         |broker: &Broker| Process::start(broker.cli(&["bench", "--duration", "1h"]).args(SINGLE.split(' ')));
     let loads = [&usual, &held].map(start_load);
     let compare_a_minute = async |name: &str| {
         let usual_before = completed(&usual).await;
         let held_before = completed(&held).await;
-        for _ in 0..MINUTE.as_millis() / TURN.as_millis() {
+        for _ in 0..TURNS_A_MINUTE {
             take_turns(&loads).await;
         }
         let usual_rate = (completed(&usual).await - usual_before) / MINUTE.as_secs_f64();
@@ -176,8 +177,4 @@ pub(crate) async fn snapshot() {
     for minute in 1..=2 {
         compare_a_minute(&format!("minute {minute} after it")).await;
     }
-}
-
-async fn completed(broker: &Broker) -> f64 {
-    broker.metric("freshq_messages_completed_total").await
 }

@@ -8,8 +8,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::percentile;
 use crate::support::{Process, eventually, start};
+use crate::{completed, percentile};
 
 /// No-op consumers, and the times at which they are called.
 fn consumers(
@@ -107,9 +107,9 @@ for line in sys.stdin:
             let mut worker =
                 Process::start(command.args(flags.split_whitespace()).args(["--", "python3", "-c", handler]));
             sleep(Duration::from_secs(1)).await;
-            let before = broker.metric("freshq_messages_completed_total").await;
+            let before = completed(&broker).await;
             sleep(Duration::from_secs(5)).await;
-            let rate = (broker.metric("freshq_messages_completed_total").await - before) / 5.0;
+            let rate = (completed(&broker).await - before) / 5.0;
             println!("{queue:<10}{flags:<32}{rate:>7.0} messages a second");
             worker.stop(Signal::TERM).await;
         }

@@ -74,3 +74,7 @@ fn megabytes(broker: &Broker, field: &str) -> f64 {
 async fn wal_bytes(postgres: &Postgres) -> f64 {
     postgres.sql("select pg_current_wal_lsn() - '0/0'").await.parse().unwrap()
 }
+
+async fn completed(broker: &Broker) -> f64 {
+    broker.metric("freshq_messages_completed_total").await
+}
